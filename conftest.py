@@ -1,0 +1,13 @@
+"""Settings shared by tests/ and property_tests/."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+_COMMON = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
+settings.register_profile("quick", max_examples=100, derandomize=True, **_COMMON)
+settings.register_profile("long", max_examples=5000, derandomize=False, **_COMMON)
+settings.load_profile("quick")
+
+for _name in [name for name in os.environ if name.startswith("CUTE_UTILS_")]:
+    del os.environ[_name]

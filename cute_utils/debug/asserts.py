@@ -1,0 +1,2 @@
+def library_assert(tag, condition, message, args):
+    pass

@@ -1,0 +1,1 @@
+"""Help for testing kernels: output capture, PTX without a GPU, and Hypothesis strategies."""

@@ -1,0 +1,38 @@
+"""Compile a kernel for Hopper and read its PTX, with no GPU."""
+
+import re
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+
+def compile_to_ptx(function: Callable[..., Any], *args: object, arch: str = "sm_90a") -> str:
+    """The PTX of the kernels that the host `@cute.jit` function launches, given these arguments.
+
+    >>> @cute.kernel
+    ... def kernel():
+    ...     cute.arch.sync_threads()
+    >>> @cute.jit
+    ... def launch():
+    ...     kernel().launch(grid=(1, 1, 1), block=(32, 1, 1))
+    >>> [line.split()[0] for line in instructions(compile_to_ptx(launch))]
+    ['bar.sync', 'ret']
+    """
+    import cute_utils.lowering  # noqa: F401, I001  (says what to install)
+    import cutlass.cute as cute
+
+    with tempfile.TemporaryDirectory() as folder:
+        options = f"--gpu-arch {arch} --keep-ptx --dump-dir {folder}"
+        return str(cute.compile(function, *args, options=options).__ptx__)
+
+
+def instructions(ptx: str) -> list[str]:
+    r"""The instructions in some PTX, without comments, labels or directives.
+
+    >>> instructions(".reg .b32 %r<2>;\n$L1:\n  mov.u32 \t%r1, %tid.x; // x\n  ret;")
+    ['mov.u32 %r1, %tid.x', 'ret']
+    """
+    code = re.sub(r"//.*", "", ptx)
+    code = re.sub(r"(?m)^\s*(\.|\$?\w+:\s*$|[{}()]\s*$).*", "", code)
+    statements = (" ".join(text.split()).lstrip("{} ") for text in code.split(";"))
+    return [text for text in statements if text and text != ")"]

@@ -1,0 +1,1 @@
+"""Hypothesis strategies that build valid tuples, layouts and selectors without filtering."""
