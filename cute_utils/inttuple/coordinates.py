@@ -1,0 +1,193 @@
+"""Coordinates in a shape. The leftmost mode varies fastest, and the last extends past its size."""
+
+from typing import Any
+
+from cute_utils.errors import LayoutError
+from cute_utils.inttuple.arguments import (
+    MAX_DEPTH,
+    IntTuple,
+    Irregular,
+    check_congruent,
+    check_dtype,
+    read_integers,
+)
+from cute_utils.inttuple.dispatch import holds_dsl, lower
+from cute_utils.inttuple.division import plain_extent
+from cute_utils.inttuple.products import inner_product, prefix_product
+from cute_utils.inttuple.structure import transform_leaf
+
+
+def _elem_less(lhs: IntTuple, rhs: IntTuple, room: int) -> bool:
+    if not room or type(lhs) is not tuple or type(rhs) is not tuple or len(lhs) != len(rhs):
+        raise Irregular
+    # No early return: a fault in the arguments is an error whatever the answer would be.
+    less = True
+    index = 0
+    for x in lhs:
+        y = rhs[index]
+        index += 1
+        if type(x) is int and type(y) is int:
+            if x >= y:
+                less = False
+        elif not _elem_less(x, y, room - 1):
+            less = False
+    return less
+
+
+def elem_less(lhs: IntTuple, rhs: IntTuple, *, loc: Any = None, ip: Any = None) -> Any:
+    """Whether each leaf of `lhs` is less than the matching leaf of the congruent `rhs`.
+
+    >>> cu.elem_less((3, (1, 0)), (4, (2, 2))), cu.elem_less((3, 8), (4, 8))
+    (True, False)
+    """
+    if type(lhs) is int and type(rhs) is int:
+        return lhs < rhs
+    try:
+        return _elem_less(lhs, rhs, MAX_DEPTH)
+    except Irregular:
+        pass
+    lhs, rhs = read_integers("elem_less", "lhs", lhs), read_integers("elem_less", "rhs", rhs)
+    check_congruent("elem_less", ("lhs", "rhs"), lhs, rhs)
+    if holds_dsl(lhs, rhs):
+        return lower("tuples", "elem_less", lhs, rhs, loc=loc, ip=ip)
+    return _elem_less((lhs,), (rhs,), MAX_DEPTH + 1)
+
+
+def _split(index: int, shape: IntTuple, last: bool, room: int) -> tuple[IntTuple, int]:
+    """The coordinate of an index that is not negative, and what is left for the modes after."""
+    if not room or type(shape) is not tuple:
+        raise Irregular
+    coord = []
+    countdown = len(shape) if last else -1
+    for extent in shape:
+        countdown -= 1
+        if type(extent) is not int or extent < 1:
+            nested, index = _split(index, extent, not countdown, room - 1)
+            coord.append(nested)
+        elif countdown:
+            coord.append(index % extent)
+            index //= extent
+        else:
+            coord.append(index)
+            index = 0
+    return tuple(coord), index
+
+
+def _natural(index: IntTuple, shape: IntTuple, room: int) -> IntTuple:
+    if type(index) is int:
+        if type(shape) is int and shape > 0:
+            return index
+        if index < 0:  # Staged division rounds towards zero, and this must agree with it.
+            return transform_leaf(int.__neg__, _natural(-index, shape, room))
+        coord, rest = _split(index, shape, True, room)
+        if rest:
+            raise LayoutError(
+                f"Index {index} is outside the shape {shape}, whose last mode is empty and so "
+                "cannot extend."
+            )
+        return coord
+    if not room or type(index) is not tuple or type(shape) is not tuple or len(index) != len(shape):
+        raise Irregular
+    return tuple([_natural(part, shape[mode], room - 1) for mode, part in enumerate(index)])
+
+
+def idx2crd(idx: IntTuple, shape: IntTuple, *, loc: Any = None, ip: Any = None) -> IntTuple:
+    """The coordinate, congruent with `shape`, of an index or of a coarser coordinate.
+
+    Law: `crd2idx(idx2crd(i, shape), shape) == i` for `0 <= i < size(shape)`.
+
+    >>> idx2crd(13, ((2, 2), 8)), idx2crd((3, 5), ((2, 2), 8))
+    (((1, 0), 3), ((1, 1), 5))
+    """
+    try:
+        return _natural(idx, shape, MAX_DEPTH)
+    except Irregular:
+        pass
+    idx, shape = read_integers("idx2crd", "idx", idx), read_integers("idx2crd", "shape", shape, 1)
+    check_congruent("idx2crd", ("idx", "shape"), idx, shape, weakly=True)
+    if holds_dsl(idx, shape):
+        return lower("tuples", "idx2crd", idx, shape, loc=loc, ip=ip)
+    return _natural(idx, shape, MAX_DEPTH)
+
+
+def _index(coord: IntTuple, shape: IntTuple, room: int) -> tuple[int, int]:
+    """The index of a coordinate that lies inside the shape, and the size of the shape."""
+    if not room or type(coord) is not tuple or type(shape) is not tuple or len(coord) != len(shape):
+        raise Irregular
+    index = mode = 0
+    step = 1
+    for part in coord:
+        extent = shape[mode]
+        mode += 1
+        if type(part) is not int:
+            part, extent = _index(part, extent, room - 1)
+        else:
+            if type(extent) is not int:
+                extent = plain_extent(extent, room - 1)
+            if not 0 <= part < extent:
+                raise Irregular
+        index += part * step
+        step *= extent
+    return index, step
+
+
+def _offset(coord: IntTuple, shape: IntTuple, stride: IntTuple, room: int) -> int:
+    if not room or type(shape) is not tuple or type(stride) is not tuple:
+        raise Irregular
+    if type(coord) is int:
+        coord = _natural(coord, shape, room)
+    if type(coord) is not tuple or not len(coord) == len(shape) == len(stride):
+        raise Irregular
+    offset = mode = 0
+    for part in coord:
+        extent = shape[mode]
+        step = stride[mode]
+        mode += 1
+        if type(part) is int and type(extent) is int and type(step) is int and extent > 0:
+            offset += part * step
+        else:
+            offset += _offset(part, extent, step, room - 1)
+    return offset
+
+
+def crd2idx(
+    coord: IntTuple,
+    layout: IntTuple,
+    stride: IntTuple = None,
+    *,
+    dtype: Any = None,
+    loc: Any = None,
+    ip: Any = None,
+) -> Any:
+    """The index of a coordinate in the shape `layout`, or its offset under the integer `stride`.
+
+    An integer may stand for any tuple of the coordinate. With no `stride`, the strides are those
+    of `make_layout`: column-major, and 0 for an extent of 1.
+
+    Law: `crd2idx(c, shape, stride) == inner_product(idx2crd(c, shape), stride)`.
+
+    >>> crd2idx((1, 3), (4, 8)), crd2idx((1, 3), (4, 8), (8, 1))
+    (13, 11)
+    """
+    if dtype is None:
+        try:
+            if stride is not None:
+                return _offset(coord, layout, stride, MAX_DEPTH)
+            if type(coord) is not int:
+                return _index(coord, layout, MAX_DEPTH)[0]
+            if 0 <= coord < plain_extent(layout, MAX_DEPTH):
+                return coord
+        except Irregular:
+            pass
+    check_dtype("crd2idx", dtype)
+    coord = read_integers("crd2idx", "coord", coord)
+    shape = read_integers("crd2idx", "shape", layout, 1)
+    check_congruent("crd2idx", ("coord", "shape"), coord, shape, weakly=True)
+    if stride is not None:
+        stride = read_integers("crd2idx", "stride", stride)
+        check_congruent("crd2idx", ("shape", "stride"), shape, stride)
+    if holds_dsl(coord, shape, stride):
+        return lower("tuples", "crd2idx", coord, shape, stride, dtype, loc=loc, ip=ip)
+    if stride is None:
+        stride = transform_leaf(lambda n, step: step if n > 1 else 0, shape, prefix_product(shape))
+    return inner_product(_natural(coord, shape, MAX_DEPTH), stride)
