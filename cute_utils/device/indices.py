@@ -5,14 +5,11 @@ These only read special registers: none shuffles or synchronises, so all are saf
 
 from typing import Any
 
-import cute_utils.lowering  # noqa: F401  (says what to install)
-
-# isort: split
 import cutlass
 import cutlass.cute as cute
 from cutlass import dsl_user_op
 
-from cute_utils.device.arguments import require_kernel, require_type
+from cute_utils.device.arguments import require_kernel, require_type, static_choice
 
 _INDEX_TYPES = (cutlass.Int32, cutlass.Int64, cutlass.Uint32, cutlass.Uint64)
 
@@ -28,34 +25,96 @@ def _thread_index(function: str, loc: Any, ip: Any) -> Any:
     return _linear(index, extent, cutlass.Int32)
 
 
+def _check_grid_call(function: str, ndim: int, dtype: Any) -> None:
+    static_choice(function, "ndim", ndim, (1, 2, 3))
+    require_type(function, "dtype", dtype, _INDEX_TYPES)
+    require_kernel(function)
+
+
+@dsl_user_op
+def grid(ndim: int, *, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = None) -> Any:
+    """The thread's position in the whole grid: x for `ndim=1`, else (x, y) or (x, y, z).
+
+    Past 2^31 threads along x, pass `dtype=cutlass.Int64`.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.grid(1).dtype, len(cu.grid(3))))
+    Int32 3
+    """
+    _check_grid_call("grid", ndim, dtype)
+    block, extent = cute.arch.block_idx(loc=loc, ip=ip), cute.arch.block_dim(loc=loc, ip=ip)
+    thread = cute.arch.thread_idx(loc=loc, ip=ip)
+    position = tuple(dtype(block[i]) * dtype(extent[i]) + dtype(thread[i]) for i in range(ndim))
+    return position[0] if ndim == 1 else position
+
+
+@dsl_user_op
+def gridsize(ndim: int, *, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = None) -> Any:
+    """The number of threads along each axis of the whole grid, in the form that `grid` has.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.gridsize(1, dtype=cutlass.Int64).dtype))
+    Int64
+    """
+    _check_grid_call("gridsize", ndim, dtype)
+    blocks, extent = cute.arch.grid_dim(loc=loc, ip=ip), cute.arch.block_dim(loc=loc, ip=ip)
+    threads = tuple(dtype(blocks[i]) * dtype(extent[i]) for i in range(ndim))
+    return threads[0] if ndim == 1 else threads
+
+
 @dsl_user_op
 def laneid(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
-    """The thread's index in its warp, from 0 to 31."""
+    """The thread's index in its warp, from 0 to 31.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.laneid().dtype))
+    Int32
+    """
     require_kernel("laneid")
     return cute.arch.lane_idx(loc=loc, ip=ip)
 
 
 @dsl_user_op
 def thread_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
-    """The thread's linear index in its block."""
+    """The thread's linear index in its block.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.thread_index().dtype))
+    Int32
+    """
     return _thread_index("thread_index", loc, ip)
 
 
 @dsl_user_op
 def warp_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
-    """The index of the thread's warp in its block: `thread_index() // 32`."""
+    """The index of the thread's warp in its block: `thread_index() // 32`.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.warp_index().dtype))
+    Int32
+    """
     return _thread_index("warp_index", loc, ip) >> 5
 
 
 @dsl_user_op
 def warpgroup_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
-    """The index of the thread's warpgroup in its block: `thread_index() // 128`."""
+    """The index of the thread's warpgroup in its block: `thread_index() // 128`.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.warpgroup_index().dtype))
+    Int32
+    """
     return _thread_index("warpgroup_index", loc, ip) >> 7
 
 
 @dsl_user_op
 def block_index(*, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = None) -> Any:
-    """The block's linear index in the grid. Past 2^31 blocks, pass `dtype=cutlass.Int64`."""
+    """The block's linear index in the grid. Past 2^31 blocks, pass `dtype=cutlass.Int64`.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> _ = opcodes(lambda: print(cu.block_index(dtype=cutlass.Int64).dtype))
+    Int64
+    """
     require_type("block_index", "dtype", dtype, _INDEX_TYPES)
     require_kernel("block_index")
     return _linear(cute.arch.block_idx(loc=loc, ip=ip), cute.arch.grid_dim(loc=loc, ip=ip), dtype)

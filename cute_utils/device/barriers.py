@@ -1,0 +1,32 @@
+"""Waiting for the other threads of a block or a warp."""
+
+from typing import Any
+
+import cutlass.cute as cute
+from cutlass import dsl_user_op
+
+from cute_utils.device.arguments import FULL_MASK, lane_mask, require_kernel
+
+
+@dsl_user_op
+def syncthreads(*, loc: Any = None, ip: Any = None) -> None:
+    """Wait for every thread of the block, and see what they wrote: CUDA's `__syncthreads`.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> opcodes(cu.syncthreads, match="bar")
+    ['bar.sync']
+    """
+    require_kernel("syncthreads")
+    cute.arch.sync_threads(loc=loc, ip=ip)
+
+
+@dsl_user_op
+def syncwarp(mask: Any = FULL_MASK, *, loc: Any = None, ip: Any = None) -> None:
+    """Wait for the lanes in `mask`, and see what they wrote: CUDA's `__syncwarp`.
+
+    >>> from cute_utils.testing.opcodes import opcodes
+    >>> opcodes(cu.syncwarp, match="bar")
+    ['bar.warp.sync']
+    """
+    require_kernel("syncwarp")
+    cute.arch.sync_warp(lane_mask("syncwarp", mask), loc=loc, ip=ip)

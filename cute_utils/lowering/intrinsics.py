@@ -1,0 +1,61 @@
+"""Raw values, addresses and instructions, under the checked builtins."""
+
+from typing import Any
+
+import cutlass
+from cutlass._mlir import ir
+from cutlass._mlir.dialects import llvm
+
+_INTEGER_REGISTERS = {16: "h", 32: "r", 64: "l"}
+_UNSIGNED = {16: cutlass.Uint16, 32: cutlass.Uint32, 64: cutlass.Uint64}
+
+
+def staged_scalar(value: Any) -> Any:
+    """`value` as a `cutlass.Numeric` if it is one of the DSL's scalars, else None."""
+    if isinstance(value, cutlass.Numeric):
+        return value
+    if not (isinstance(value, ir.Value) and isinstance(value.type, ir.IntegerType | ir.FloatType)):
+        return None
+    number = cutlass.as_numeric(value)
+    # MLIR's integers have no sign. The DSL notes it beside the value, where as_numeric misses it.
+    if number.is_integer and getattr(value, "signed", None) is False:
+        return {8: cutlass.Uint8, **_UNSIGNED}.get(number.width, type(number))(number)
+    return number
+
+
+def to_bits(value: Any, *, loc: Any = None, ip: Any = None) -> Any:
+    """The bits of a 16-, 32- or 64-bit scalar, as an unsigned integer."""
+    return value.bitcast(_UNSIGNED[value.width], loc=loc, ip=ip)
+
+
+def address_of(pointer: Any, *, loc: Any = None, ip: Any = None) -> Any:
+    """The address that a load through `pointer` reads. `toint` leaves its swizzle out."""
+    address = to_bits(pointer.toint(loc=loc, ip=ip), loc=loc, ip=ip)
+    if not pointer.type.is_swizzled:
+        return address
+    swizzle = pointer.type.swizzle_type
+    shift = swizzle.num_shift
+    source = address & type(address)(
+        ((1 << swizzle.num_bits) - 1) << swizzle.num_base + max(shift, 0)
+    )
+    return address ^ (source >> shift if shift >= 0 else source << -shift)
+
+
+def atom(instruction: str, address: Any, *operands: Any, loc: Any = None, ip: Any = None) -> Any:
+    """Emit one PTX `atom` instruction and return the old value, in the operands' type.
+
+    This is inline PTX because the DSL's atomic op takes the instruction from a signless type.
+    """
+    inputs = [address, *(to_bits(operand, loc=loc, ip=ip) for operand in operands)]
+    bits = type(inputs[1])
+    registers = [_INTEGER_REGISTERS[each.width] for each in (bits, *inputs)]
+    old = llvm.inline_asm(
+        bits.mlir_type,
+        [each.ir_value(loc=loc, ip=ip) for each in inputs],
+        f"{instruction} $0, [$1], {', '.join(f'${2 + i}' for i in range(len(operands)))};",
+        f"={','.join(registers)},~{{memory}}",
+        has_side_effects=True,
+        loc=loc,
+        ip=ip,
+    )
+    return bits(old).bitcast(type(operands[0]), loc=loc, ip=ip)
