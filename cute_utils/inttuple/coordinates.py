@@ -7,13 +7,16 @@ from cute_utils.inttuple.arguments import (
     MAX_DEPTH,
     IntTuple,
     Irregular,
+    Path,
+    brief,
     check_congruent,
     check_dtype,
+    place,
     read_integers,
 )
 from cute_utils.inttuple.dispatch import holds_dsl, lower
 from cute_utils.inttuple.division import plain_extent
-from cute_utils.inttuple.products import inner_product, prefix_product
+from cute_utils.inttuple.products import inner_product, prefix_product, product
 from cute_utils.inttuple.structure import transform_leaf
 
 
@@ -54,7 +57,7 @@ def elem_less(lhs: IntTuple, rhs: IntTuple, *, loc: Any = None, ip: Any = None) 
 
 
 def _split(index: int, shape: IntTuple, last: bool, room: int) -> tuple[IntTuple, int]:
-    """The coordinate of an index that is not negative, and what is left for the modes after."""
+    """The coordinate of an index, and what is left for the modes after."""
     if not room or type(shape) is not tuple:
         raise Irregular
     coord = []
@@ -77,18 +80,36 @@ def _natural(index: IntTuple, shape: IntTuple, room: int) -> IntTuple:
     if type(index) is int:
         if type(shape) is int and shape > 0:
             return index
-        if index < 0:  # Staged division rounds towards zero, and this must agree with it.
-            return transform_leaf(int.__neg__, _natural(-index, shape, room))
         coord, rest = _split(index, shape, True, room)
-        if rest:
-            raise LayoutError(
-                f"Index {index} is outside the shape {shape}, whose last mode is empty and so "
-                "cannot extend."
-            )
+        if rest or index < 0:
+            raise Irregular
         return coord
     if not room or type(index) is not tuple or type(shape) is not tuple or len(index) != len(shape):
         raise Irregular
     return tuple([_natural(part, shape[mode], room - 1) for mode, part in enumerate(index)])
+
+
+def _check_indices(
+    function: str, name: str, coord: IntTuple, shape: IntTuple, path: Path = ()
+) -> None:
+    """Refuse a static index that faces a tuple, but has no coordinate in it."""
+    if type(coord) is tuple:
+        for mode, part in enumerate(coord):
+            _check_indices(function, name, part, shape[mode], path + (mode,))
+    elif type(coord) is int and type(shape) is tuple:
+        last = shape
+        while type(last) is tuple and last:
+            last = last[-1]
+        if coord < 0:
+            reason = "a negative index has no coordinate"
+        elif type(last) is tuple and not holds_dsl(shape) and coord >= product(shape):
+            reason = "an empty last mode cannot extend"
+        else:
+            return
+        raise LayoutError(
+            f"{function}: {place(name, path)} = {coord} is outside "
+            f"{place('shape', path)} = {brief(shape)}: {reason}."
+        )
 
 
 def idx2crd(idx: IntTuple, shape: IntTuple, *, loc: Any = None, ip: Any = None) -> IntTuple:
@@ -105,6 +126,7 @@ def idx2crd(idx: IntTuple, shape: IntTuple, *, loc: Any = None, ip: Any = None) 
         pass
     idx, shape = read_integers("idx2crd", "idx", idx), read_integers("idx2crd", "shape", shape, 1)
     check_congruent("idx2crd", ("idx", "shape"), idx, shape, weakly=True)
+    _check_indices("idx2crd", "idx", idx, shape)
     if holds_dsl(idx, shape):
         return lower("tuples", "idx2crd", idx, shape, loc=loc, ip=ip)
     return _natural(idx, shape, MAX_DEPTH)
@@ -183,6 +205,7 @@ def crd2idx(
     coord = read_integers("crd2idx", "coord", coord)
     shape = read_integers("crd2idx", "shape", layout, 1)
     check_congruent("crd2idx", ("coord", "shape"), coord, shape, weakly=True)
+    _check_indices("crd2idx", "coord", coord, shape)
     if stride is not None:
         stride = read_integers("crd2idx", "stride", stride)
         check_congruent("crd2idx", ("shape", "stride"), shape, stride)

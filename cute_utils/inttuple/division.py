@@ -45,12 +45,10 @@ def _ceil_div(a: IntTuple, tiler: IntTuple, room: int) -> IntTuple:
         else:
             counts.append(_ceil_div(mode, tile, room - 1))
     if index < len(a):
-        counts += [_untiled(mode, room - 1) for mode in a[index:]]
+        untiled = a[index:]
+        plain_product(untiled, room)  # These modes too must hold nothing but integers.
+        counts += untiled
     return tuple(counts)
-
-
-def _untiled(mode: IntTuple, room: int) -> int:
-    return mode if type(mode) is int else plain_product(mode, room)
 
 
 def _check_tiler(a: IntTuple, tiler: IntTuple, path: Path = ()) -> None:
@@ -64,8 +62,8 @@ def _check_tiler(a: IntTuple, tiler: IntTuple, path: Path = ()) -> None:
 def ceil_div(input: IntTuple, tiler: IntTuple, *, loc: Any = None, ip: Any = None) -> IntTuple:
     """How many tiles cover `input`, mode by mode.
 
-    Where an integer faces a tuple, the tuple counts as its product. A tiler that is too short
-    goes on with tiles of 1.
+    Where an integer faces a tuple, the tuple counts as its product. The modes past the end of
+    a shorter tiler stay as they are.
 
     Law: for integers, the least `n` with `n * tiler >= input`.
 

@@ -25,7 +25,7 @@ def _verdict(answer: Any, path: Path) -> bool:
     if known is None:
         raise TypeError(
             f"find_if: pred_fn returned a staged value for {place('t', path)}, but a position "
-            "must be known when tracing. Test `isinstance(value, int)` first, to skip staged leaves."
+            "must be known when tracing. To skip staged leaves, test isinstance(value, int)."
         )
     return bool(known)
 
