@@ -56,6 +56,9 @@ def shared_stages(rows):
 def tma_load(matrix, rows):
     """A TMA atom that loads one stage, and the matrix as that atom addresses it."""
     stage = cute.slice_(stage_layout(rows), (None, None, 0))
+    # The extents are staged because the DSL drops a static 1, which leaves an invalid descriptor.
+    shape = cu.transform_leaf(cutlass.Int32, matrix.shape)
+    matrix = cute.make_tensor(matrix.iterator, cute.make_layout(shape, stride=matrix.stride))
     op = cpasync.CopyBulkTensorTileG2SOp()
     return cpasync.make_tiled_tma_atom(op, matrix, stage, (rows, TILE_K))
 
@@ -120,16 +123,15 @@ def store(acc, coords, destination, room):
     if cu.elem_less((TILE_M - 1, TILE_N - 1), room):
         cute.autovec_copy(result, destination)
     else:
-        for i in cutlass.range_constexpr(cu.size(acc.shape)):
+        for i in cutlass.range(cu.size(acc.shape), unroll_full=True):
             if cu.elem_less(coords[i], room):
                 destination[i] = result[i]
 
 
 @cute.kernel
-def gemm_kernel(atom_a, a, atom_b, b, c, mma):
+def gemm_kernel(atom_a, a, atom_b, b, c, mma, steps: cutlass.Constexpr):
     m, n = c.shape
     tile_m, tile_n = cu.idx2crd(cu.block_index(), cu.ceil_div((m, n), (TILE_M, TILE_N)))
-    steps = cu.ceil_div(a.shape[1], TILE_K)
     cu.printf("tile ({}, {})", tile_m, tile_n, where=cu.per_block, tag="tile")
 
     shared_a, shared_b = shared_stages(TILE_M), shared_stages(TILE_N)
@@ -196,7 +198,8 @@ def gemm(a: cute.Tensor, b: cute.Tensor, c: cute.Tensor, stream: CUstream):
     atom_a, tma_a = tma_load(a, TILE_M)
     atom_b, tma_b = tma_load(b, TILE_N)
     blocks = cu.size(cu.ceil_div(c.shape, (TILE_M, TILE_N)))
-    gemm_kernel(atom_a, tma_a, atom_b, tma_b, c, mma).launch(
+    steps = cu.ceil_div(a.shape[1], TILE_K)
+    gemm_kernel(atom_a, tma_a, atom_b, tma_b, c, mma, steps).launch(
         grid=(blocks, 1, 1), block=(THREADS, 1, 1), stream=stream
     )
 

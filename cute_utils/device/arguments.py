@@ -4,7 +4,7 @@ from numbers import Integral, Real
 from typing import Any
 
 import cutlass
-from cutlass import Float32, Int32, Uint32
+from cutlass import Float32, Int32, Int64, Uint32
 
 from cute_utils.errors import CuteUtilsError
 from cute_utils.lowering.context import in_kernel
@@ -73,7 +73,9 @@ def cast(function: str, what: str, value: object, dtype: Any) -> Any:
         raise ValueError(
             f"{function}: {what} must fit {dtype.__name__}, from {low} to {high}; got {number}."
         )
-    return dtype(number)
+    # The DSL fills a wider unsigned type with zeros, where C and NumPy extend the sign.
+    extend = not isinstance(number, int) and number.signed and number.width < dtype.width
+    return dtype(Int64(number) if extend and number.width > 1 else number)
 
 
 def lane_mask(function: str, mask: object) -> Any:

@@ -18,12 +18,11 @@ from cutlass import (
     Uint16,
     Uint32,
     Uint64,
-    dsl_user_op,
 )
 
 from cute_utils.device.arguments import cast, require_kernel, require_type
 from cute_utils.device.elements import element_address, ptx_space
-from cute_utils.lowering.intrinsics import atom
+from cute_utils.lowering.intrinsics import atom, dsl_user_op
 
 Sem = Literal["relaxed", "acquire", "release", "acq_rel"]
 Scope = Literal["cta", "cluster", "gpu", "sys"]

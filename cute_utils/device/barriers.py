@@ -3,9 +3,9 @@
 from typing import Any
 
 import cutlass.cute as cute
-from cutlass import dsl_user_op
 
 from cute_utils.device.arguments import FULL_MASK, lane_mask, require_kernel
+from cute_utils.lowering.intrinsics import dsl_user_op
 
 
 @dsl_user_op

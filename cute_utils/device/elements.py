@@ -43,7 +43,7 @@ def element_address(function: str, tensor: Any, coord: Any, *, loc: Any, ip: Any
         if isinstance(index, tuple) and isinstance(extent, tuple) and len(index) == len(extent):
             return tuple(map(checked, index, extent))
         if isinstance(index, tuple):
-            if len(index) == 1:
+            if len(index) == 1 and not isinstance(extent, tuple):
                 return checked(index[0], extent)
             raise StructureError(
                 f"{function}: coordinate {coord} does not fit the tensor's shape {shape}: "

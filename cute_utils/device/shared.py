@@ -5,11 +5,12 @@ from typing import Any
 
 import cutlass
 import cutlass.cute as cute
-from cutlass import Int8, dsl_user_op
+from cutlass import Int8
 
 from cute_utils import layout as layouts
 from cute_utils.device.arguments import require_kernel, static_choice
 from cute_utils.inttuple import flatten_to_tuple, product, transform_leaf
+from cute_utils.lowering.intrinsics import dsl_user_op
 from cute_utils.lowering.shared_memory import allocate, allocated_bytes, typed_tensor
 
 _MAX_ALIGNMENT = 1024
@@ -50,7 +51,7 @@ def shared_memory(
 
 def _element_bits(dtype: Any) -> int:
     abstract = (cutlass.Numeric, cutlass.Integer, cutlass.Float)
-    if not (isinstance(dtype, type) and issubclass(dtype, cutlass.Numeric)) or dtype in abstract:
+    if not isinstance(dtype, type(cutlass.Numeric)) or dtype in abstract:
         raise TypeError(
             "shared_memory: dtype must be one of cutlass's numeric types, such as cutlass.Float32 "
             f"or cutlass.Uint8; got {dtype!r}."

@@ -19,7 +19,6 @@ from cutlass import (
     Uint16,
     Uint32,
     Uint64,
-    dsl_user_op,
 )
 
 from cute_utils.device.arguments import (
@@ -31,7 +30,7 @@ from cute_utils.device.arguments import (
     scalar,
     static_choice,
 )
-from cute_utils.lowering.intrinsics import to_bits
+from cute_utils.lowering.intrinsics import dsl_user_op, to_bits
 
 _TYPES = (Int16, Uint16, Int32, Uint32, Int64, Uint64, Float16, BFloat16, Float32, Float64)
 _WIDTHS = (1, 2, 4, 8, 16, 32)
@@ -49,14 +48,24 @@ def _shuffle(function: str, mask: Any, value: Any, lane: Any, width: int, loc: A
     require_kernel(function)
     members = lane_mask(function, mask)
     value = scalar(function, "value", value)
-    dtype = type(cutlass.as_numeric(value))
+    if isinstance(value, int):
+        value = cast(function, "value", value, Int32 if -(2**31) <= value < 2**31 else Int64)
+    value = cutlass.as_numeric(value)
+    dtype = type(value)
     require_type(function, "the value's type", dtype, _TYPES)
     lane = integer(function, "lane_or_delta", lane)
     op, clamp = _KINDS[function]
     packed = (32 - static_choice(function, "width, a power of two,", width, _WIDTHS)) << 8 | clamp
     # The DSL widens a 16-bit float by converting it, which costs more and rewrites a NaN.
-    bits = to_bits(cast(function, "value", value, dtype), loc=loc, ip=ip)
-    moved = op(bits, Int32(lane), mask=members, mask_and_clamp=packed, loc=loc, ip=ip)
+    bits = to_bits(value, loc=loc, ip=ip)
+    moved = op(
+        bits,
+        Int32(lane % 32 if isinstance(lane, int) else lane),
+        mask=members,
+        mask_and_clamp=packed,
+        loc=loc,
+        ip=ip,
+    )
     return moved.bitcast(dtype, loc=loc, ip=ip)
 
 

@@ -1,26 +1,32 @@
 """Raw values, addresses and instructions, under the checked builtins."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import cutlass
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
+from cute_utils.lowering.integers import as_integer
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
 _INTEGER_REGISTERS = {16: "h", 32: "r", 64: "l"}
 _UNSIGNED = {16: cutlass.Uint16, 32: cutlass.Uint32, 64: cutlass.Uint64}
+
+
+def dsl_user_op(function: _Function) -> _Function:
+    """The DSL's decorator of that name, with the function's signature kept for type checkers."""
+    return cast(_Function, cutlass.dsl_user_op(function))
 
 
 def staged_scalar(value: Any) -> Any:
     """`value` as a `cutlass.Numeric` if it is one of the DSL's scalars, else None."""
     if isinstance(value, cutlass.Numeric):
         return value
-    if not (isinstance(value, ir.Value) and isinstance(value.type, ir.IntegerType | ir.FloatType)):
-        return None
-    number = cutlass.as_numeric(value)
-    # MLIR's integers have no sign. The DSL notes it beside the value, where as_numeric misses it.
-    if number.is_integer and getattr(value, "signed", None) is False:
-        return {8: cutlass.Uint8, **_UNSIGNED}.get(number.width, type(number))(number)
-    return number
+    if isinstance(value, ir.Value) and isinstance(value.type, ir.FloatType):
+        return cutlass.as_numeric(value)
+    return as_integer(value)
 
 
 def to_bits(value: Any, *, loc: Any = None, ip: Any = None) -> Any:

@@ -1,0 +1,59 @@
+"""The example GEMM gives NumPy's product."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from cuda.bindings.driver import CUstream
+from cutlass.cute.runtime import from_dlpack
+
+from examples import hopper_gemm
+from examples.hopper_gemm import gemm, matmul
+
+
+@pytest.mark.parametrize(
+    ("m", "n", "k"),
+    [
+        (1, 1, 1),
+        (1, 300, 70),
+        (300, 1, 70),
+        (128, 256, 64),
+        (127, 255, 63),
+        (129, 257, 65),
+        (200, 300, 136),
+        (700, 530, 1000),
+    ],
+)
+def test_small_integers_multiply_exactly(m, n, k):
+    random = np.random.default_rng(0)
+    a, b = random.integers(-3, 4, (m, k)), random.integers(-3, 4, (k, n))
+    product = matmul(a.astype(np.float16), b.astype(np.float16))
+    np.testing.assert_array_equal(product, (a @ b).astype(np.float16), strict=True)
+
+
+def test_sums_are_kept_in_fp32():
+    a = np.ones((1, 4096 + 64), np.float16)  # an fp16 sum stops growing long before this
+    a[0, 0], a[0, -1] = 32768, -32768
+    assert matmul(a, np.ones_like(a).T).item() == np.float16(4096 + 62)
+
+
+def test_pytorch_views_on_a_stream_and_nothing_written_outside_c():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    with torch.cuda.stream(torch.cuda.Stream()):
+        a, b = (torch.randn(rows, 208, device="cuda").half()[:, :203] for rows in (300, 520))
+        frame = torch.full((400, 800), 7.0, dtype=torch.float16, device="cuda")
+        c = frame[8:308, 8:528]
+        tensors = [from_dlpack(x, assumed_align=16) for x in (a, b, c)]
+        gemm(*tensors, CUstream(torch.cuda.current_stream().cuda_stream))
+        expected = a.cpu().double() @ b.cpu().double().T
+        torch.testing.assert_close(c.cpu().double(), expected, rtol=1e-3, atol=1e-3)
+        c.fill_(7.0)
+        assert (frame == 7.0).all()
+
+
+def test_it_runs_as_a_script():
+    command = [sys.executable, hopper_gemm.__file__, "130", "70", "90"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert done.stdout == "The 130×70×90 product matches NumPy.\n", done.stderr
