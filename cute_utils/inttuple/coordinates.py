@@ -128,7 +128,7 @@ def idx2crd(idx: IntTuple, shape: IntTuple, *, loc: Any = None, ip: Any = None) 
     check_congruent("idx2crd", ("idx", "shape"), idx, shape, weakly=True)
     _check_indices("idx2crd", "idx", idx, shape)
     if holds_dsl(idx, shape):
-        return lower("tuples", "idx2crd", idx, shape, loc=loc, ip=ip)
+        return lower("tuple_coordinates", "idx2crd", idx, shape, loc=loc, ip=ip)
     return _natural(idx, shape, MAX_DEPTH)
 
 
@@ -210,7 +210,7 @@ def crd2idx(
         stride = read_integers("crd2idx", "stride", stride)
         check_congruent("crd2idx", ("shape", "stride"), shape, stride)
     if holds_dsl(coord, shape, stride):
-        return lower("tuples", "crd2idx", coord, shape, stride, dtype, loc=loc, ip=ip)
+        return lower("tuple_coordinates", "crd2idx", coord, shape, stride, dtype, loc=loc, ip=ip)
     if stride is None:
         stride = transform_leaf(lambda n, step: step if n > 1 else 0, shape, prefix_product(shape))
     return inner_product(_natural(coord, shape, MAX_DEPTH), stride)

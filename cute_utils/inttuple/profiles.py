@@ -85,19 +85,20 @@ def depth(a: XTuple) -> int:
 
 def _congruent(a: XTuple, b: XTuple, weakly: bool, room: int) -> bool:
     if not room or type(a) is not tuple or type(b) is not tuple:
-        if type(a) is int and type(b) is int:
-            return True
-        if type(a) is int and type(b) is tuple:
-            _depth(b, room)
-            return weakly
+        if type(a) is int and (type(b) is int or type(b) is tuple):
+            return weakly or type(b) is int
+        if type(a) is tuple and type(b) is int:
+            return False
         raise Irregular
     if len(a) != len(b):
-        raise Irregular
+        return False
     index = 0
     for x in a:
         y = b[index]
         index += 1
-        if (type(x) is not int or type(y) is not int) and not _congruent(x, y, weakly, room - 1):
+        if type(x) is int and (type(y) is int or (weakly and type(y) is tuple)):
+            continue
+        if not _congruent(x, y, weakly, room - 1):
             return False
     return True
 
@@ -138,19 +139,22 @@ def weakly_congruent(a: XTuple, b: XTuple) -> bool:
 def _compatible(a: IntTuple, b: IntTuple, room: int) -> bool:
     if type(a) is int:
         return a == (b if type(b) is int else plain_product(b, room))
-    if not room or type(a) is not tuple or type(b) is not tuple or len(a) != len(b):
+    if not room or type(a) is not tuple or type(b) is not tuple:
+        if type(a) is tuple and type(b) is int:
+            return False
         raise Irregular
-    same = True
+    if len(a) != len(b):
+        return False
     index = 0
     for x in a:
         y = b[index]
         index += 1
         if type(x) is int and type(y) is int:
             if x != y:
-                same = False
+                return False
         elif not _compatible(x, y, room - 1):
-            same = False
-    return same
+            return False
+    return True
 
 
 def compatible(a: IntTuple, b: IntTuple, *, loc: Any = None, ip: Any = None) -> Any:

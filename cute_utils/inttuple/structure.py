@@ -27,11 +27,9 @@ def wrap(x: XTuple) -> tuple[Any, ...]:
     >>> cu.wrap(4), cu.wrap((4, 8))
     ((4,), (4, 8))
     """
-    if type(x) is int:
-        return (x,)
     if isinstance(x, tuple):
         return x
-    if isinstance(x, list):
+    if type(x) is not int and isinstance(x, list):
         raise list_error("wrap", "x", x)
     return (x,)
 
@@ -44,7 +42,7 @@ def unwrap(x: XTuple) -> XTuple:
     >>> cu.unwrap(((4,),)), cu.unwrap(((4, 8),))
     (4, (4, 8))
     """
-    while isinstance(x, tuple):
+    while type(x) is tuple or isinstance(x, tuple):
         if len(x) != 1:
             return x
         x = x[0]

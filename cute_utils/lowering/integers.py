@@ -98,8 +98,8 @@ def divide(a: Any, b: Any, loc: Any) -> tuple[Any, Any]:
 
 
 def divide_up(a: Any, b: Any, loc: Any) -> Any:
-    """The quotient of two staged `Int64` values, rounded up."""
-    return Int64(arith.ceildivsi(a.ir_value(), b.ir_value(), loc=loc))
+    """The quotient of two staged values of one type, rounded up."""
+    return type(a)(arith.ceildivsi(a.ir_value(), b.ir_value(), loc=loc))
 
 
 def real(leaf: Any) -> Any:
@@ -108,7 +108,9 @@ def real(leaf: Any) -> Any:
     return Float64(leaf if number is None else float(number))
 
 
-def check_fits(function: str, dtype: Any, estimate: Callable[[], Any], *operands: Any) -> None:
+def check_fits(
+    function: str, dtype: Any, estimate: Callable[[], Any], what: str, *operands: Any
+) -> None:
     """Assert at run time that the true result, given as a `Float64`, is in the range of `dtype`.
 
     The test is exact for 32 bits. For 64 it may err in the last few thousand values below 2^63.
@@ -119,9 +121,8 @@ def check_fits(function: str, dtype: Any, estimate: Callable[[], Any], *operands
         value = estimate()
         return (value < limit) & (value >= -limit)
 
-    call = f"{function}({', '.join(['{}'] * len(operands))})"
-    hint = "; product, size and crd2idx take dtype=cutlass.Int64" if dtype is Int32 else ""
-    runtime_check(TAG, fits, f"{call} overflows {dtype.__name__}{hint}", *operands)
+    hint = "; pass dtype=cutlass.Int64, or Int64 operands" if dtype is Int32 else ""
+    runtime_check(TAG, fits, f"{function}: {what} overflows {dtype.__name__}{hint}", *operands)
 
 
 def check_at_least(function: str, what: str, leaves: tuple[Any, ...], least: int) -> None:

@@ -1,0 +1,64 @@
+"""What tuple arithmetic cannot know when it is traced, it asserts under the tag `layout`."""
+
+import pytest
+from cutlass import Int32, Int64, Uint64
+
+import cute_utils as cu
+from cute_utils import inttuple
+from tests.inttuple.cases import KERNEL_BATCHES, Batch, every, ours, wrong
+
+
+def run_checked(batch):
+    with cu.configure(debug="layout"), cu.record():
+        return batch.on_host()
+
+
+@pytest.mark.parametrize("name", KERNEL_BATCHES)
+def test_valid_calls_pass_the_checks(name):
+    batch = KERNEL_BATCHES[name]()
+    assert not wrong(batch.calls, run_checked(batch))
+
+
+def test_the_limits_of_int32_pass():
+    calls = [
+        ("product", ((2**31 - 1, 1),), 2**31 - 1),
+        ("product", ((-65536, 32768),), -(2**31)),
+        ("crd2idx", ((2**28 - 1, 7), (2**28, 8), (8, 1)), 2**31 - 1),
+    ]
+    assert not wrong(calls, run_checked(Batch(calls, every(Int32))))
+
+
+FAILURES = [
+    ("product", ((65536, 65536),), Int32, r"product of \(65536, ?65536\) overflows Int32"),
+    ("product", ((65536, 32768),), Int32, "overflows Int32"),
+    ("product", ((2**30, 2**30, 2**30),), Int32, "overflows Int32"),
+    ("product", ((2**32, 2**32),), Int64, "overflows Int64"),
+    ("product", ((-1, 0),), Uint64, "18446744073709551615 does not fit an Int64"),
+    ("size", ((-2, -3),), Int32, "an extent is -2"),
+    ("product_each", (((65536, 65536), 2),), Int32, "overflows Int32"),
+    ("inner_product", ((2**30, 2**30), (1, 1)), Int32, "overflows Int32"),
+    ("prefix_product", ((65536, 65536, 2),), Int32, "overflows Int32"),
+    ("ceil_div", ((65536, 65536), 128), Int32, "overflows Int32"),
+    ("ceil_div", (8, -2), Int32, "extent is -2"),
+    ("shape_div", ((6, 4), 4), Int32, "extent is 6 and the divisor is 4"),
+    ("shape_div", ((4, (6, 2)), 36), Int64, "extent is 6 and the divisor is 9"),
+    ("idx2crd", (-5, (4, 8)), Int32, "an index is -5"),
+    ("idx2crd", (5, ((65537, 65537), 2)), Int32, "size of .* overflows Int32"),
+    ("crd2idx", ((2**28, 0), (2**29, 8), (8, 1)), Int32, "overflows Int32"),
+    ("crd2idx", ((0, 0, 1), (65536, 65536, 2)), Int32, "overflows Int32"),
+]
+
+
+@pytest.mark.parametrize("name, args, dtype, message", FAILURES)
+def test_a_wrong_result_is_an_assertion_at_the_users_line(name, args, dtype, message):
+    with pytest.raises(cu.DeviceAssertionError, match=f"{name}: .*{message}") as caught:
+        run_checked(Batch([(name, args)], every(dtype), ours))
+    assert "cases.py:" in str(caught.value)
+
+
+def test_narrowing_with_dtype_is_checked():
+    def in_32_bits(name, *args):
+        return inttuple.product(*args, dtype=Int32)
+
+    with pytest.raises(cu.DeviceAssertionError, match="overflows Int32"):
+        run_checked(Batch([("product", ((2**31, 1),))], every(Int64), in_32_bits))
