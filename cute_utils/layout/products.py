@@ -1,0 +1,238 @@
+"""Repeating a block: the copies go at `composition(complement(block, n), tiler)`."""
+
+from typing import Any
+
+from cute_utils.inttuple import flatten_to_tuple, product, wrap
+from cute_utils.inttuple.arguments import IntTuple, XTuple
+from cute_utils.layout import regroup
+from cute_utils.layout.affine import (
+    Layout,
+    assemble,
+    domain_size,
+    flat_modes,
+    has_basis,
+    top_modes,
+)
+from cute_utils.layout.collisions import collision
+from cute_utils.layout.complements import complete
+from cute_utils.layout.compose import compose
+from cute_utils.layout.composed import ComposedLayout
+from cute_utils.layout.construct import ordered, static_tuple
+from cute_utils.layout.divides import tile_with
+from cute_utils.layout.inverses import right_inverse
+from cute_utils.layout.measures import span
+from cute_utils.layout.operands import (
+    AnyLayout,
+    Tiler,
+    affine,
+    by_mode,
+    on_outer,
+    operation,
+    read_tiler,
+)
+from cute_utils.layout.refusals import MismatchError, Refusal, call_text, text
+from cute_utils.layout.simplify import coalesced
+
+
+def placements(block: Layout, tiler: Layout) -> Layout:
+    """Where each copy of the block starts: mode 1 of the logical product."""
+    needed = span(tiler)
+    free = complete(block, domain_size(block) * needed, padded=True)
+    if domain_size(free) < needed:
+        # Padding has used up the room, so the last mode of `free` runs on, perhaps into the block.
+        *modes, (_, step) = flat_modes(free)
+        count = -(-needed // product(tuple(extent for extent, _ in modes)))
+        extents, strides = zip(*modes, (count, step), strict=True)
+        both = assemble((block.shape, extents), (block.stride, strides))
+        if step == 0 or collision(both, broadcast=False):
+            raise Refusal(
+                call_text("logical_product", block, tiler),
+                f"The padding in {block} leaves its complement, {free}, "
+                f"without places for {needed} copies.",
+            )
+    if not has_basis(tiler):
+        return compose(free, tiler)
+    raise Refusal(call_text("logical_product", block, tiler), "The tiler has basis strides.")
+
+
+def multiply(block: Layout, tiler: Layout) -> Layout:
+    """`logical_product` of two plain layouts."""
+    starts = placements(block, tiler)
+    return assemble((block.shape, starts.shape), (block.stride, starts.stride))
+
+
+def _multiply_as(function: str, block: AnyLayout, tiler: Tiler, form: Any) -> AnyLayout:
+    tiler = read_tiler(function, tiler)
+    return on_outer(function, "block", block, tile_with, tiler, function, multiply, form)
+
+
+@operation
+def logical_product(
+    block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = None
+) -> AnyLayout:
+    """Repeat a block, or with a tuple each of its modes, as (within a copy, which copy).
+
+    Law: mode 0 is the block, and copy `j` starts at `free(tiler(j))`, where `free` is the
+    complement of the block. Copies at different values of the tiler share no offset. A block may
+    be padded, as `(8,64):(72,1)` is: the padding stays empty.
+
+    >>> print(cu.logical_product(cu.Layout((2, 2), (4, 1)), cu.Layout(6)))
+    ((2,2),(2,3)):((4,1),(2,8))
+    """
+    if type(block) is Layout and type(tiler) is Layout:
+        return multiply(block, tiler)
+    tiler = read_tiler("logical_product", tiler)
+    return on_outer("logical_product", "block", block, by_mode, tiler, "logical_product", multiply)
+
+
+@operation
+def zipped_product(block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = None) -> AnyLayout:
+    """`logical_product` as ((M, N), (CopiesM, CopiesN, L)).
+
+    Law: its modes are those of `logical_product`.
+
+    >>> print(cu.zipped_product(cu.Layout((2, 5), (5, 1)), (cu.Layout(3, 5), cu.Layout(4, 6))))
+    ((2,5),(3,4)):((5,1),(10,30))
+    """
+    return _multiply_as("zipped_product", block, tiler, regroup.zipped)
+
+
+@operation
+def tiled_product(block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = None) -> AnyLayout:
+    """`logical_product` as ((M, N), CopiesM, CopiesN, L).
+
+    Law: it has the value of `zipped_product` at each index.
+
+    >>> print(cu.tiled_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
+    ((2,2),3,4):((1,2),4,12)
+    """
+    return _multiply_as("tiled_product", block, tiler, regroup.tiled)
+
+
+@operation
+def flat_product(block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = None) -> AnyLayout:
+    """`logical_product` as (M, N, CopiesM, CopiesN, L).
+
+    Law: it has the value of `zipped_product` at each index.
+
+    >>> print(cu.flat_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
+    (2,2,3,4):(1,2,4,12)
+    """
+    return _multiply_as("flat_product", block, tiler, regroup.flat)
+
+
+def _pairs(block: Layout, tiler: Layout, raked: bool) -> Layout:
+    """Each mode of the block beside that of the copies. The shorter is filled up with `1:0`."""
+    shapes, strides = top_modes(block)
+    starts = placements(block, tiler)
+    counts, steps = starts.shape, starts.stride
+    rank = len(tiler.shape) if type(tiler.shape) is tuple else 1
+    # CuTe pairs a block that is one leaf with the whole of a tiler of rank 1, brackets included.
+    if type(tiler.shape) is not tuple or (rank == 1 and type(block.shape) is not tuple):
+        counts, steps = (counts,), (steps,)
+    spare = len(shapes) - rank
+    shapes, strides = shapes + (1,) * -spare, strides + (0,) * -spare
+    counts, steps = counts + (1,) * spare, steps + (0,) * spare
+    if not raked:
+        return assemble(
+            tuple(zip(shapes, counts, strict=True)), tuple(zip(strides, steps, strict=True))
+        )
+    modes = [
+        coalesced(assemble((count, shape), (step, stride)))
+        for count, shape, step, stride in zip(counts, shapes, steps, strides, strict=True)
+    ]
+    return assemble(tuple([m.shape for m in modes]), tuple([m.stride for m in modes]))
+
+
+@operation
+def blocked_product(
+    block: AnyLayout, tiler: AnyLayout, *, loc: Any = None, ip: Any = None
+) -> AnyLayout:
+    """Repeat a block along each mode, and keep each copy in one piece: ((M, CopiesM), ...).
+
+    Law: mode `i` is mode `i` of the block, then mode `i` of the copies in `logical_product`.
+
+    >>> print(cu.blocked_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
+    ((2,3),(2,4)):((1,4),(2,12))
+    """
+    tiler = affine("blocked_product", "tiler", tiler)
+    return on_outer("blocked_product", "block", block, _pairs, tiler, False)
+
+
+@operation
+def raked_product(
+    block: AnyLayout, tiler: AnyLayout, *, loc: Any = None, ip: Any = None
+) -> AnyLayout:
+    """Repeat a block along each mode, and interleave the copies: ((CopiesM, M), ...).
+
+    Law: mode `i` is mode `i` of the copies in `logical_product`, then of the block, coalesced.
+
+    >>> print(cu.raked_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
+    ((3,2),(4,2)):((4,1),(12,2))
+    """
+    tiler = affine("raked_product", "tiler", tiler)
+    return on_outer("raked_product", "block", block, _pairs, tiler, True)
+
+
+def _tile_to(atom: Layout, target: IntTuple, order: IntTuple) -> Layout:
+    shapes = top_modes(atom)[0]
+    if len(shapes) > len(target) or flatten_to_tuple(order) != order or len(order) != len(target):
+        raise MismatchError(
+            f"tile_to_shape: the shape {text(target)} needs at least as many modes as the atom "
+            f"{atom}, and one integer of the order {text(order)} for each."
+        )
+    shapes += (1,) * (len(target) - len(shapes))
+    counts = tuple([-(-product(a) // product(b)) for a, b in zip(target, shapes, strict=True)])
+    return _pairs(atom, ordered("tile_to_shape", counts, order), False)
+
+
+@operation
+def tile_to_shape(
+    atom: AnyLayout, trg_shape: XTuple, order: IntTuple = None, *, loc: Any = None, ip: Any = None
+) -> AnyLayout:
+    """Repeat an atom until it covers a shape, first along the mode that is lowest in `order`.
+
+    With no `order` the modes go from left to right. A count that is not whole is rounded up.
+
+    Law: it is the `blocked_product` of the atom and the ordered layout of the counts.
+
+    >>> atom = cu.parse("S<3,3,3> o 0 o (8,64):(64,1)")
+    >>> print(cu.tile_to_shape(atom, (128, 64, 4), (0, 1, 2)))
+    S<3,3,3> o 0 o ((8,16),(64,1),(1,4)):((64,512),(1,0),(0,8192))
+    """
+    if isinstance(trg_shape, Layout | ComposedLayout):
+        trg_shape = trg_shape.shape
+    target = wrap(static_tuple("tile_to_shape", "trg_shape", trg_shape, 1))
+    if order is None:
+        order = tuple(range(len(target)))
+    order = wrap(static_tuple("tile_to_shape", "order", order))
+    return on_outer("tile_to_shape", "atom", atom, _tile_to, target, order)
+
+
+@operation
+def make_layout_tv(
+    thr_layout: AnyLayout, val_layout: AnyLayout, *, loc: Any = None, ip: Any = None
+) -> tuple[IntTuple, AnyLayout]:
+    """The shape of a tile, and the layout from (thread, value) to the index of an element in it.
+
+    The arguments take a position among the threads to a thread, and a position in one thread's
+    piece to a value.
+
+    Law: `raked_product(thr, val)(tv((t, v))) == t + size(thr) * v`, so each element has one owner.
+
+    >>> tile, tv = cu.make_layout_tv(cu.Layout((4, 32), (32, 1)), cu.Layout((4, 8), (8, 1)))
+    >>> print(tile, tv)
+    (16, 256) ((32,4),(8,4)):((128,4),(16,1))
+    """
+    threads = affine("make_layout_tv", "thr_layout", thr_layout)
+    values = affine("make_layout_tv", "val_layout", val_layout)
+    owners = _pairs(threads, values, True)
+    elements = right_inverse(owners)
+    if domain_size(elements) != domain_size(owners) or has_basis(owners):
+        raise Refusal(
+            call_text("make_layout_tv", threads, values),
+            f"Their raked product, {owners}, does not number the tile's elements from 0 to "
+            f"{domain_size(owners) - 1}, so an element or a (thread, value) would be left out.",
+        )
+    tv = compose(elements, Layout((domain_size(threads), domain_size(values))))
+    return tuple(map(product, owners.shape)), tv
