@@ -7,6 +7,9 @@ from cute_utils.errors import (
     BarrierTimeout,
     CuteUtilsError,
     DeviceAssertionError,
+    DeviceFault,
+    FormatError,
+    LogError,
     LayoutError,
     StructureError,
 )
@@ -20,8 +23,27 @@ __all__ = [
 ]
 
 
+from cute_utils.record import record
+
+_LAZY = {
+    "debug.selectors": "Selector block cluster_rank warpgroup warp lane thread per_warp per_warpgroup per_block everywhere",
+    "debug.settings": "configure cache_key",
+    "debug.printing": "printf",
+    "debug.showing": "show show_memory",
+    "debug.asserts": "device_assert assert_finite assert_in_bounds assert_aligned",
+    "debug.barriers": "wait_barrier",
+    "record.log": "Log load_log",
+    "record.diffs": "diff",
+}
+
+
 def __getattr__(name: str) -> Any:
-    for room in ("layout", "inttuple", "debug", "analysis", "device"):
+    if name == "testing":
+        return import_module("cute_utils.testing")
+    for home, names in _LAZY.items():
+        if name in names.split():
+            return getattr(import_module(f"cute_utils.{home}"), name)
+    for room in ("layout", "inttuple", "analysis", "device"):
         try:
             module = import_module(f"cute_utils.{room}")
         except Exception as error:

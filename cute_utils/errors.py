@@ -1,5 +1,11 @@
 """The exceptions that cute_utils raises. A wrong kind of argument is a plain `TypeError`."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from cute_utils.record.failures import Report
+    from cute_utils.record.log import Log
+
 
 class CuteUtilsError(Exception):
     """The base of every error that is particular to cute_utils.
@@ -27,6 +33,37 @@ class LayoutError(CuteUtilsError, ValueError):
     """
 
 
+class FormatError(CuteUtilsError, ValueError, TypeError):
+    """A format does not fit its arguments, in number or in kind.
+
+    >>> cu.printf("{} of {}", 3)
+    Traceback (most recent call last):
+    cute_utils.errors.FormatError: ...takes 2 values, and 1 was given...
+    """
+
+
+class LogError(CuteUtilsError, ValueError):
+    """A record log cannot be opened or read, or does not hold what was asked for.
+
+    >>> with cu.record() as log:
+    ...     pass
+    >>> log.tile("acc")
+    Traceback (most recent call last):
+    cute_utils.errors.LogError: No tile named 'acc' is in this log...
+    """
+
+
+class DeviceFault(CuteUtilsError, RuntimeError):
+    """A recorded kernel died of something other than an assert, such as an illegal address.
+
+    >>> issubclass(cu.DeviceFault, RuntimeError)
+    True
+    """
+
+    #: The log of the record block, with all that was written before the fault.
+    log: "Log | None" = None
+
+
 class DeviceAssertionError(CuteUtilsError, AssertionError):
     """A `device_assert` failed, when it was traced or in a recorded run.
 
@@ -34,6 +71,11 @@ class DeviceAssertionError(CuteUtilsError, AssertionError):
     Traceback (most recent call last):
     cute_utils.errors.DeviceAssertionError: ...
     """
+
+    #: The log of the record block in which it failed, or None.
+    log: "Log | None" = None
+    #: A report for each thread that gave one. An assert that is false when traced has none.
+    reports: "tuple[Report, ...]" = ()
 
 
 class BarrierTimeout(DeviceAssertionError):

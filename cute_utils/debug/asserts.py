@@ -1,2 +1,218 @@
-def library_assert(tag, condition, message, args):
-    pass
+"""Asserts that say what went wrong, where, and in which thread."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import reduce
+from math import prod
+from numbers import Integral
+from typing import Any
+
+from cute_utils.debug import grids, tiles
+from cute_utils.debug.calls import Call, staging, truth
+from cute_utils.debug.describe import describe, group
+from cute_utils.debug.formats import format_pieces
+from cute_utils.debug.integers import maximum, split_index
+from cute_utils.debug.scalars import UINT64, is_not_finite
+from cute_utils.debug.sites import Field, Index, Piece, Style, index_field
+from cute_utils.debug.storage import site_id
+from cute_utils.debug.tensors import Memory, source_of
+from cute_utils.errors import DeviceAssertionError, StructureError
+from cute_utils.inttuple import flatten_to_tuple
+from cute_utils.inttuple.dispatch import is_dsl, lowering
+
+_MOST_REPORTS = 4
+_UNSTYLED = Style(None, None, None, None, None, False)
+
+
+def _check(call: Call, holds: Any, report: Sequence[Piece], hint: object = None) -> None:
+    """Report and stop where `holds`, a bool or a staged bit, is false."""
+    if hint is not None and not isinstance(hint, str):
+        raise TypeError(f"hint must be a string; got {type(hint).__name__}.")
+    site = call.site("assert", [*report, f" (hint: {hint})" if hint else ""])
+    if holds is False:
+        text = "".join("?" if isinstance(p, Field) and p.is_staged else str(p) for p in site.pieces)
+        stage = "when traced" if call.tracing else "host"
+        raise DeviceAssertionError(f"{site.file}:{site.line} [{stage}] {text}")
+    for _ in call.when(holds ^ True):
+        staging().report_and_stop(site, call.sink(), f"{site_id(site):x}", most=_MOST_REPORTS)
+
+
+def device_assert(
+    condition: Any, message: str = "", *args: Any, hint: str | None = None, tag: str | None = None
+) -> None:
+    """Report and trap where `condition` is false. It is on unless debugging is switched off.
+
+    `message` and `args` are as for `printf`. The report has the condition's source text, the place,
+    the block, warp and thread, and `hint`; at most four threads give one. A host function stops at
+    once, and its call raises. Inside `cu.record()` the error is a `DeviceAssertionError`, as it is
+    at once for a condition that is false when traced.
+
+    >>> @cute.jit
+    ... def f(n: cutlass.Int32):
+    ...     cu.device_assert(n % 8 == 0, "n={}", n, hint="pad n")
+    >>> with cu.record():
+    ...     f(12)
+    Traceback (most recent call last):
+    cute_utils.errors.DeviceAssertionError: ...assertion `n % 8 == 0` failed: n=12 (hint: pad n)
+    """
+    call = Call("device_assert", tag)
+    with call.errors():
+        pieces = format_pieces(message, args, call.caller, tracing=call.tracing, at=(1, "message"))
+        holds, source = truth(condition, "the condition"), call.caller.text(0, "condition")
+        if call.is_on:
+            head = f"assertion `{source}` failed" if source else "assertion failed"
+            _check(call, holds, [head, ": " if message else "", *pieces], hint)
+
+
+def library_assert(
+    tag: str, condition: Callable[[], object], message: str, args: Sequence[object]
+) -> None:
+    """An assert that the library makes for the user, whose line it names."""
+    call = Call(f"the check {tag!r}", tag)
+    if call.is_on:
+        with call.errors():
+            pieces = format_pieces(message, args, call.caller, tracing=call.tracing, at=None)
+            _check(call, truth(condition(), "the condition"), [f"{tag} check failed: ", *pieces])
+
+
+def require_readable(call: Call, memory: Memory, name: str) -> None:
+    """Stop a host function before it reads GPU memory through a generic pointer, and crashes."""
+    if memory.probe is not None:
+        reason = f"{name} is not in memory that the CPU can read. If it is on the GPU, show it in "
+        _check(call, memory.probe(), [reason + "a kernel or from plain Python."])
+
+
+def assert_finite(
+    tile: Any,
+    coords: Any = None,
+    *,
+    valid: Any = None,
+    hint: str | None = None,
+    tag: str | None = None,
+) -> None:
+    """Assert that a tensor or a scalar holds no inf or nan; name the first that does, and its value.
+
+    `coords` and `valid` are as for `show`. The first is by rows, or with `coords` by register.
+    Every thread that gets here checks all of `tile`.
+
+    >>> cu.assert_finite(np.array([[1.0, 2.0], [np.inf, np.nan]]))
+    Traceback (most recent call last):
+    cute_utils.errors.DeviceAssertionError: ... is not finite: inf at (1,0)
+    """
+    call = Call("assert_finite", tag)
+    if not call.is_on:
+        return
+    with call.errors():
+        name, source = call.caller.text(0, "tile") or "the tile", source_of(tile)
+        if source is None:
+            value, *more = describe(tile, "", "value")
+            if more or not isinstance(value, Field) or not (coords is None and valid is None):
+                raise TypeError(f"it takes a tensor or one number; got {type(tile).__name__}.")
+            finite = is_not_finite(value.type, value.bits) ^ True
+            return _check(call, finite, [f"{name} is not finite: ", value], hint)
+        if coords is None:
+            view = tiles.by_coordinate(source, _UNSTYLED, valid)
+        else:
+            view = tiles.as_part(source, _UNSTYLED, valid, coords)
+        require_readable(call, source.memory, name)
+        index, bits = (_find_staged if call.tracing else _find)(view)
+        at = [index_field(c) for c in _coordinates(view, index)[1]]
+        report = [f"{name} is not finite: ", Field(view.tile.type, bits, "", "value"), " at "]
+        _check(call, index < 0, [*report, *group(at)], hint)
+
+
+def _coordinates(view: tiles.View, index: Index) -> tuple[Sequence[Index], Sequence[Index]]:
+    """The coordinate by which the element at `index` of a search is read, and the one it has."""
+    if view.tile.form == "spread":
+        return (index,), grids.spread_coordinate(view.tile, index)
+    coord = split_index(index, [maximum(extent, 1) for extent in view.tile.visited[::-1]])[::-1]
+    return coord, coord
+
+
+def _find(view: tiles.View) -> tuple[Index, Any]:
+    """The index and bits of the first element that is not finite. The index is -1 if all are."""
+    for index in range(prod(view.tile.visited)):
+        for bits in view.read(_coordinates(view, index)[0]) or ():
+            if is_not_finite(view.tile.type, bits):
+                return index, bits
+    return -1, 0
+
+
+def _find_staged(view: tiles.View) -> tuple[Index, Any]:
+    words, variable = lowering("words"), lowering("memory").Variable
+    kind, count = view.tile.type, prod(view.tile.visited)
+    found, value = variable(-1), variable(0)
+    if kind.special != "none":
+        for index in range(count) if view.tile.in_registers else words.loop(count):
+            where, coord = _coordinates(view, index)
+            for _ in words.when(grids.is_live(view.tile, coord)):
+                for bits in view.read(where) or ():
+                    first = is_not_finite(kind, bits) & (found.get() < 0)
+                    value.set(first.choose(bits.resize(64), value.get()))
+                    found.set(first.choose(index, found.get()))
+    return found.get(), value.get().resize(kind.bits)
+
+
+def assert_in_bounds(
+    coord: Any, shape: Any, *, hint: str | None = None, tag: str | None = None
+) -> None:
+    """Assert that `coord` is a coordinate of `shape`: a shape, or a layout or tensor that has one.
+
+    >>> cu.assert_in_bounds((3, 8), (4, (2, 4)))
+    Traceback (most recent call last):
+    cute_utils.errors.DeviceAssertionError: ... (3,8) is outside the shape (4,(2,4))
+    """
+    call = Call("assert_in_bounds", tag)
+    if call.is_on:
+        with call.errors():
+            shape = getattr(shape, "shape", shape) if not isinstance(shape, Integral) else shape
+            report = [*describe(coord, "", "coord"), " is outside the shape "]
+            _check(call, _inside(coord, shape), [*report, *describe(shape, "", "shape")], hint)
+
+
+def _inside(coord: Any, shape: Any) -> Any:
+    if coord is None:
+        return True
+    if not isinstance(coord, tuple):
+        index = tiles.as_index(coord, "the coordinate")
+        size = prod(tiles.as_index(extent, "the shape") for extent in flatten_to_tuple(shape))
+        return (index >= 0) & (index < size)
+    if not isinstance(shape, tuple) or len(coord) != len(shape):
+        raise StructureError(
+            f"the coordinate {coord} does not have the modes of the shape {shape}."
+        )
+    return reduce(operator.and_, map(_inside, coord, shape), True)
+
+
+def assert_aligned(
+    pointer: Any, bytes: int, *, hint: str | None = None, tag: str | None = None
+) -> None:
+    """Assert that a pointer, or a tensor's first address, is a multiple of `bytes`.
+
+    It tests the real address, whatever alignment the compiler has been told to assume.
+
+    >>> cu.assert_aligned(cute.runtime.make_ptr(cutlass.Float32, 0x1004), 16)
+    Traceback (most recent call last):
+    cute_utils.errors.DeviceAssertionError: ... is at 0x1004, which is not a multiple of 16 bytes
+    """
+    call = Call("assert_aligned", tag)
+    if not call.is_on:
+        return
+    with call.errors():
+        if not isinstance(bytes, Integral) or bytes < 1 or bytes & (bytes - 1):
+            raise ValueError(f"bytes must be a power of two, as a Python int; got {bytes!r}.")
+        dsl = lowering("values")
+        target = getattr(pointer, "iterator", pointer) if is_dsl(pointer) else pointer
+        if not isinstance(target, dsl.POINTERS):
+            raise TypeError(f"it takes a pointer or a tensor; got {type(pointer).__name__}.")
+        address = dsl.pointer_address(dsl.as_cute_pointer(target))
+        if not isinstance(address, int):
+            address = lowering("runtime").opaque(address)
+        report: list[Piece] = [
+            f"{call.caller.text(0, 'pointer') or 'the pointer'} is at 0x",
+            Field(UINT64, address, "%x", "address"),
+            f", which is not a multiple of {bytes} bytes",
+        ]
+        _check(call, address % int(bytes) == 0, report, hint)

@@ -4,7 +4,7 @@ from typing import Any
 
 from cutlass._mlir import ir
 
-_KERNELS = ("gpu.module", "gpu.func", "cuda.kernel")
+_MODULES = ("gpu.module", "builtin.module")
 
 
 def is_tracing() -> bool:
@@ -17,14 +17,17 @@ def is_tracing() -> bool:
         return False
 
 
-def enclosing_kernel() -> Any:
-    """The op of the kernel that is being traced, or None."""
-    op = ir.InsertionPoint.current.block.owner.operation if is_tracing() else None
-    while op is not None and op.name not in _KERNELS:
+def enclosing_function() -> Any:
+    """The op of the kernel or host function that is being traced. Its parent is a module."""
+    op = ir.InsertionPoint.current.block.owner.operation
+    while op.parent.name not in _MODULES:
         op = op.parent
     return op
 
 
 def in_kernel() -> bool:
     """Whether the code being traced will run on the device."""
-    return enclosing_kernel() is not None
+    return is_tracing() and enclosing_function().parent.name == "gpu.module"
+
+
+enclosing_kernel = enclosing_function

@@ -1,0 +1,119 @@
+"""What every debugging call does: find its place, build its site, and pick its threads."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from cute_utils.debug import grids, selectors, settings
+from cute_utils.debug.selectors import Selector
+from cute_utils.debug.sites import Piece, Reader, Sink, Site, Tile
+from cute_utils.debug.source import Caller
+from cute_utils.inttuple.dispatch import is_dsl, lowering
+
+
+class _StandardOutput:
+    """The sink of plain Python."""
+
+    barrier_timeout_ms: float | None = None
+
+    def write(self, site: Site) -> None:
+        self.write_tile(site, None)
+
+    def write_tile(self, site: Site, read: Reader | None) -> None:
+        out = grids.TextPrinter(site.prefix_pieces())
+        grids.print_site(out, site, read)
+        print("\n".join(out.lines), flush=True)
+
+
+class Call:
+    """One call of a debugging function, in plain Python, a host function or a kernel."""
+
+    def __init__(self, function: str, tag: str | None) -> None:
+        self.caller, self.tag = Caller(function), tag
+        self.tracing: bool = "cutlass" in sys.modules and lowering("context").is_tracing()
+        self.on_host: bool = not (self.tracing and lowering("context").in_kernel())
+        with self.errors():
+            self.is_on = settings.is_on(tag)
+
+    @contextlib.contextmanager
+    def errors(self) -> Iterator[None]:
+        """Put the user's line on an error in the arguments, and on the ops that are built."""
+        located = lowering("locations").user_location() if self.tracing else None
+        try:
+            with located or contextlib.nullcontext():
+                yield
+        except (TypeError, ValueError) as error:
+            if len(error.args) == 1 and not str(error).startswith(str(self.caller)):
+                error.args = (f"{self.caller}: {error}",)
+            raise
+
+    def site(
+        self,
+        kind: str,
+        pieces: Iterable[Piece],
+        selector: Selector = selectors.everywhere,
+        *,
+        name: str = "",
+        prefix: bool = True,
+        tile: Tile | None = None,
+    ) -> Site:
+        file, line, text = self.caller.file, self.caller.line, tuple(p for p in pieces if p != "")
+        return Site(
+            kind, file, line, self.tag, name, str(selector), self.on_host, bool(prefix), text, tile
+        )
+
+    def sink(self) -> Sink:
+        if not self.tracing:
+            return _StandardOutput()
+        sink = settings.chosen_sink()
+        if sink is None:
+            if not self.on_host:
+                lowering("wgmma").warn_if_serialised(self.caller.path, self.caller.line)
+            sink = import_module("cute_utils.debug.printf_sink").PrintfSink()
+        return sink
+
+    def when(self, condition: Any) -> Iterable[None]:
+        """`for _ in call.when(c):` runs its body where `c` holds."""
+        if isinstance(condition, int):
+            return [None] * bool(condition)
+        branch: Iterable[None] = lowering("words").when(condition)
+        return branch
+
+    def threads(self, selector: Selector, condition: Any) -> Iterator[None]:
+        """Run the body in the chosen threads. `per_warp` picks among the lanes that pass `condition`."""
+        at: Any = selectors.KnownPosition() if self.on_host else staging().ThisThread()
+        for _ in self.when(condition):
+            yield from self.when(selectors.holds(selector, at))
+
+
+def staging() -> Any:
+    """The module `staging`, which needs the DSL."""
+    return import_module("cute_utils.debug.staging")
+
+
+def choose_threads(where: object, within_block: Selector = selectors.per_warp) -> Selector:
+    """The selector of a call."""
+    if where is None:
+        return settings.default_block() & within_block
+    return selectors.require_selector(where, "where")
+
+
+def truth(value: Any, what: str) -> Any:
+    """A condition as a Python bool or a staged bit."""
+    if isinstance(value, int | np.bool_ | np.integer):
+        return bool(value)
+    number = lowering("values").staged_scalar(value) if is_dsl(value) else None
+    if number is None or not type(number).is_integer:
+        raise TypeError(
+            f"{what} must be one Boolean or integer; got {type(value).__name__}. "
+            "Compare it, or reduce it to one value."
+        )
+    if isinstance(number.value, int):
+        return bool(number.value)
+    return lowering("values").scalar_bits(number) != 0

@@ -1,0 +1,38 @@
+"""`cu.printf`: one line from the chosen threads."""
+
+from typing import Any
+
+from cute_utils.debug.calls import Call, choose_threads, truth
+from cute_utils.debug.formats import format_pieces
+from cute_utils.debug.selectors import Selector
+
+
+def printf(
+    fmt: str,
+    *args: Any,
+    where: Selector | None = None,
+    when: Any = None,
+    tag: str | None = None,
+    prefix: bool = True,
+) -> None:
+    """Print one line, from a kernel, a host `@cute.jit` function or plain Python.
+
+    `fmt` has `{}` fields with Python's format specs, or C's `%` conversions, or is an f-string.
+    Each value is read by its own type. `where` picks the threads: by default one lane of each warp
+    of block 0. `when` is a run-time condition. A call with a `tag` is off until the tag is named.
+
+    >>> @cute.jit
+    ... def f(n: cutlass.Uint32, x: cutlass.Float32):
+    ...     cu.printf("n=%d x={} shape={}", n, x, (n, (8, 2)), prefix=False)
+    >>> f(4294967295, 1e-8)
+    n=4294967295 x=1e-08 shape=(4294967295,(8,2))
+    """
+    call = Call("printf", tag)
+    with call.errors():
+        # A call that is off is checked too, so that naming its tag cannot break a build.
+        pieces = format_pieces(fmt, args, call.caller, tracing=call.tracing, at=(0, "fmt"))
+        selector = choose_threads(where)
+        condition = when is None or truth(when, "when")
+        if call.is_on:
+            for _ in call.threads(selector, condition):
+                call.sink().write(call.site("line", pieces, selector, prefix=prefix))

@@ -1,0 +1,278 @@
+"""The `with cu.record()` block: it opens the buffers, collects them, and raises what went wrong."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import warnings
+from numbers import Integral
+
+import numpy as np
+
+from cute_utils.debug import settings
+from cute_utils.debug.driver import DriverError
+from cute_utils.debug.sites import Reader, Site
+from cute_utils.debug.storage import from_json, site_id, to_json
+from cute_utils.errors import CuteUtilsError, LogError
+from cute_utils.record import DEFAULT_CAPACITY, wire
+from cute_utils.record.buffers import Buffer, DeviceBuffer, Slots
+from cute_utils.record.decoder import Records, decode
+from cute_utils.record.failures import failure_in
+from cute_utils.record.log import Log
+
+_lock = threading.RLock()
+_sites: dict[int, Site] = {}  # all that were ever traced: compiled code outlives its block
+_open: list[Recording] = []
+_buffers: list[Buffer] = []  # the host's, then the GPU's once there is one
+
+
+def _device() -> DeviceBuffer | None:
+    return next((buffer for buffer in _buffers if isinstance(buffer, DeviceBuffer)), None)
+
+
+def _use_device(capacity: int, *, start_driver: bool) -> None:
+    if (device := _device()) is not None:
+        device.require_current()
+    elif (device := DeviceBuffer.attach(start_driver=start_driver)) is not None:
+        _buffers.append(device)
+        device.open(capacity)
+
+
+def _wait() -> DriverError | None:
+    """Wait for the GPU, and give its fault if it has one."""
+    try:
+        for buffer in _buffers:
+            buffer.wait()
+    except DriverError as fault:
+        return fault
+    return None
+
+
+def _peek(*, settled: bool) -> tuple[list[Slots], int]:
+    seen = [buffer.peek(settled=settled or buffer is not _device()) for buffer in _buffers]
+    return [area for areas, _ in seen for area in areas], sum(dropped for _, dropped in seen)
+
+
+def _decode(areas: list[Slots], dropped: int) -> Records:
+    slots = np.concatenate([np.empty((0, wire.SLOT_WORDS), np.uint32), *areas])
+    return decode(slots, dict(_sites), dropped, int(os.environ.get("RANK", "0")))
+
+
+def _drain(capacity: int, older: list[Slots], dropped: int, *, settled: bool) -> Records:
+    """Empty the buffers into records, which follow `older` ones, and open them again."""
+    areas, lost = _peek(settled=settled)
+    records = _decode([*areas, *older], dropped + lost)
+    for area in areas:
+        area[:] = 0
+    for buffer in _buffers:
+        if settled or buffer is not _device():
+            buffer.open(capacity)
+    return records
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)
+
+
+def _report_strays(records: Records) -> None:
+    """Tell of what recording code wrote while no block was open."""
+    if records.dropped:
+        _warn(
+            f"{records.dropped} records were written outside any cu.record() block, and not kept."
+        )
+    if len(records.heads):
+        print(f"Outside any cu.record() block:\n{Log(records)}", file=sys.stderr)
+
+
+def _report_losses(records: Records, capacity: int) -> None:
+    if records.dropped:
+        _warn(
+            f"The record log was full, and dropped {records.dropped} records. Raise capacity= from "
+            f"{capacity} bytes, or print from fewer threads."
+        )
+    if records.unexplained:
+        _warn(
+            f"{records.unexplained} records came from a kernel that was traced in another process, "
+            "and cannot be read. Switch off the cache that served it."
+        )
+
+
+def _report_kernel_caches() -> None:
+    caches = {
+        "QUACK_CACHE_ENABLED": ("quack", "1"),
+        "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": ("flash_attn", "0"),
+    }
+    for variable, (package, default) in caches.items():
+        if package in sys.modules and os.environ.get(variable, default) == "1":
+            _warn(
+                f"{package}'s disk cache of kernels is on. It can serve a kernel that does not "
+                f"record, and keeps one that faults in a process with no log. Set {variable}=0."
+            )
+
+
+class Recording:
+    """A record block, and the sink of what is traced in it. `cu.record` makes one."""
+
+    def __init__(self, capacity: int, barrier_timeout_ms: float | None) -> None:
+        if isinstance(capacity, bool) or not isinstance(capacity, Integral):
+            raise TypeError(f"capacity is a number of bytes; got {type(capacity).__name__}.")
+        if not 0 < capacity <= wire.LARGEST_CAPACITY:
+            raise ValueError(f"capacity must be from 1 byte to 32 GiB; got {capacity}.")
+        self._capacity = int(capacity)
+        self.barrier_timeout_ms = (
+            None if barrier_timeout_ms is None else settings.check_timeout(barrier_timeout_ms)
+        )
+        self._patches = contextlib.ExitStack()
+        self._thread: int | None = None
+
+    def __str__(self) -> str:
+        timeout = self.barrier_timeout_ms
+        return "record" if timeout is None else f"record(barrier_timeout_ms={timeout:g})"
+
+    def write(self, site: Site) -> None:
+        self.write_tile(site, None)
+
+    def write_tile(self, site: Site, read: Reader | None) -> None:
+        from cute_utils.record.writer import write_record
+
+        number, content = site_id(site), to_json(site)
+        with _lock:
+            if to_json(_sites.setdefault(number, from_json(content))) != content:
+                raise LogError(f"{site} and {_sites[number]} have one hash. Move either by a line.")
+            if not site.on_host:
+                _use_device(self._capacity, start_driver=True)
+        write_record(site, number, read)
+
+    def _read_so_far(self, wait: bool) -> Records:
+        settled = wait and _wait() is None
+        with _lock:
+            if isinstance(self._log._source, Records):  # the block has closed in another thread
+                return self._log._source
+            areas, lost = _peek(settled=settled) if _open[-1:] == [self] else ([], 0)
+            return _decode([*areas, *self._older], self._dropped + lost)
+
+    def __enter__(self) -> Log:
+        if self in _open:
+            raise CuteUtilsError("This record block is open already. Call cu.record() again.")
+        if _open and _open[-1]._thread not in (None, threading.get_ident()):
+            raise CuteUtilsError(
+                "Another thread has a record block open, and a process has one log."
+            )
+        if fault := _wait():
+            raise CuteUtilsError(
+                f"cu.record() cannot wait for the GPU: {fault} After a fault, start a new process. "
+                "To record a CUDA graph, open the block around its capture and its replay."
+            )
+        with _lock:
+            if not _buffers:
+                _buffers.append(Buffer())
+                atexit.register(_at_exit)
+            _use_device(0, start_driver=False)
+            outer = _open[-1] if _open else None
+            if outer is None:
+                _report_strays(_drain(0, [], 0, settled=True))
+            else:
+                before = _drain(0, outer._older, outer._dropped, settled=True)
+                outer._older, outer._dropped = [before.slots], before.dropped
+                self.barrier_timeout_ms = self.barrier_timeout_ms or outer.barrier_timeout_ms
+            self._open_buffers(outer)
+            self._older: list[Slots] = []
+            self._dropped, self._thread = 0, threading.get_ident()
+            self._log = Log(self._read_so_far)
+            _open.append(self)
+            settings.use_sinks(_open)
+        return self._log
+
+    def _open_buffers(self, outer: Recording | None) -> None:
+        capacity = outer._capacity if outer else 0
+        try:
+            for buffer in _buffers:
+                buffer.open(self._capacity)
+            if self.barrier_timeout_ms is not None:
+                from cute_utils.debug.barriers import timing_stock_waits
+
+                self._patches.enter_context(timing_stock_waits())
+        except BaseException:
+            for buffer in _buffers:
+                buffer.open(capacity)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._patches.close()
+        if self not in _open:  # in a forked child
+            return
+        # After Ctrl-C a kernel may be hanging, so the log is read as it stands.
+        interrupted = isinstance(error, KeyboardInterrupt)
+        fault = None if interrupted else _wait()
+        with _lock:
+            _open.remove(self)
+            settings.use_sinks(_open)
+            if interrupted:
+                areas, lost = _peek(settled=False)
+                records = _decode([*areas, *self._older], self._dropped + lost)
+            else:
+                capacity = _open[-1]._capacity if _open else 0
+                records = _drain(capacity, self._older, self._dropped, settled=fault is None)
+            self._log._source, self._older = records, []
+        failure = None if interrupted else failure_in(self._log, fault)
+        if failure is not None and not isinstance(error, type(failure)):
+            raise failure from fault or error
+        _report_losses(records, self._capacity)
+        _report_kernel_caches()
+        if error is None and (device := _device()):
+            device.require_current()
+
+
+def _at_exit() -> None:
+    if not _open:
+        _report_strays(_drain(0, [], 0, settled=_wait() is None))
+
+
+def _after_fork() -> None:
+    """A child starts with no block open, an empty host buffer, and no GPU."""
+    global _lock
+    _lock = threading.RLock()
+    del _buffers[1:]
+    records = _drain(0, [], 0, settled=True) if _open else None
+    for recording in _open[::-1]:
+        recording._patches.close()
+        if records is not None:
+            recording._log._source = records
+    _open.clear()
+    settings.use_sinks(_open)
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def record_script_if_asked() -> None:
+    """With `CUTE_UTILS_SINK=record`, open a block that lasts until exit and is then printed."""
+    if not settings.script_wants_record():
+        return
+    capacity = os.environ.get("CUTE_UTILS_CAPACITY", str(DEFAULT_CAPACITY))
+    if not capacity.isdecimal():
+        raise ValueError(f"CUTE_UTILS_CAPACITY must be a number of bytes; got {capacity!r}.")
+    recording = Recording(int(capacity), None)
+    log = recording.__enter__()
+    recording._thread = None  # any thread may open a block inside it
+    settings.use_sinks(_open, for_script=True)
+
+    def finish() -> None:
+        if recording not in _open:
+            return
+        failure = None
+        try:
+            recording.__exit__(None, None, None)
+        except CuteUtilsError as error:
+            failure = error
+        rank = f"[rank {log.rank}] " if "RANK" in os.environ else ""
+        if len(log):
+            print(rank + str(log).replace("\n", "\n" + rank), flush=True)
+        if failure is not None:
+            print(f"{rank}{type(failure).__name__}: {failure}", file=sys.stderr, flush=True)
+            os._exit(1)  # an exit handler has no other way to fail the process
+
+    atexit.register(finish)

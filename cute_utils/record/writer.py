@@ -1,0 +1,108 @@
+"""The sink that writes records: one atomic add and a few plain stores, with no call or barrier."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from math import prod
+from typing import Any
+
+from cute_utils.debug.grids import is_live, spread_coordinate
+from cute_utils.debug.integers import minimum, split_index
+from cute_utils.debug.scalars import ScalarType
+from cute_utils.debug.sites import Index, Reader, Site, Tile
+from cute_utils.debug.staging import ThisThread
+from cute_utils.debug.storage import staged_values
+from cute_utils.lowering import runtime
+from cute_utils.lowering.memory import Address, Variable, module_bytes
+from cute_utils.lowering.words import Word, loop, when, word
+from cute_utils.record import wire
+
+_PAYLOAD = wire.SLOT_WORDS - 1
+
+
+def write_record(site: Site, number: int, read: Reader | None) -> None:
+    """Build the code that writes one record of the site with the id `number`."""
+    tile, fixed = site.tile, wire.value_slots(site)
+    for place in _reserve(site, fixed + (wire.element_slots(tile) if tile else 0)):
+        words = _header(site) + [w for value in staged_values(site) for w in _words(*value)]
+        for i in range(fixed):
+            tag = wire.MORE if i else number << wire.SITE_SHIFT | wire.HEAD
+            _store_slot(place + i * wire.SLOT_BYTES, tag, words[i * _PAYLOAD : (i + 1) * _PAYLOAD])
+        if tile is not None and read is not None:
+            _store_elements(place + fixed * wire.SLOT_BYTES, tile, read)
+
+
+def _counters(site: Site, base: int) -> Address:
+    if site.on_host:
+        return Address.at(base + wire.HOST_COUNTERS)
+    # The address is in host memory, a microsecond away, so the module keeps a copy.
+    copy = module_bytes("log_counters", bytes(8))
+    address = Variable(copy.load(64))
+    for _ in when(address.get() == 0):
+        address.set(Address.at(base).load(64))
+        copy.store(address.get())
+    return Address.at(address.get())
+
+
+def _reserve(site: Site, slots: Index) -> Iterator[Address]:
+    """Run the body with the address of `slots` free slots, or count the record as dropped."""
+    base = wire.HOST_BASE if site.on_host else wire.DEVICE_BASE
+    counters, taken = _counters(site, base), word(0 - slots, 64)
+    first = Variable((counters + wire.FREE_SLOTS).atomic_add(taken) + taken)
+    area = Variable(base + wire.RECORDS)
+    if site.kind in ("assert", "timeout"):
+        for _ in when(first.get() < 0):
+            first.set((counters + wire.FREE_RESERVE).atomic_add(taken) + taken)
+            area.set(base + wire.RESERVE)
+    for _ in when(first.get() < 0):
+        dropped = (counters + wire.DROPPED).atomic_add(word(1, 64)) + 1
+        Address.at(base + wire.DROPPED_COPIES + dropped % wire.DROPPED_COPY_COUNT * 8).store(
+            dropped
+        )
+    for _ in when(first.get() >= 0):
+        yield Address.at(area.get() + first.get() * wire.SLOT_BYTES)
+
+
+def _header(site: Site) -> list[Word]:
+    if site.on_host:
+        block, thread, width, height = word(0, 64), word(0, 32), word(1, 32), word(1, 32)
+    else:
+        me = ThisThread()
+        block, thread, (width, height, _) = me.block_index(), me.thread_index(), me.grid()
+    time = runtime.nanoseconds()
+    packed = height << 16 | ((block >> 32).resize(32) & 63) << 10 | thread
+    return [block.resize(32), width, packed, time.resize(32), (time >> 32).resize(32)]
+
+
+def _words(kind: ScalarType, bits: Word) -> list[Word]:
+    return [(bits >> 32 * i).resize(32) for i in range(kind.words)]
+
+
+def _store_slot(place: Address, tag: int, payload: Sequence[Word]) -> None:
+    count = sum(((each != 0).resize(32) for each in payload), word(tag, 32))
+    words = [count, *payload, *[word(0, 32)] * (_PAYLOAD - len(payload))]
+    place.store_vector(words[:4])
+    if len(payload) > 3:
+        (place + wire.SLOT_BYTES // 2).store_vector(words[4:])
+
+
+def _store_elements(place: Address, tile: Tile, read: Reader) -> None:
+    each, count, slots = wire.elements_per_slot(tile), prod(tile.visited), wire.element_slots(tile)
+    for slot in range(slots) if tile.in_registers else loop(slots):
+        indices = (minimum(slot * each + i, count - 1) for i in range(each))
+        elements = [bits for index in indices for bits in _element(tile, read, index)]
+        payload = [w for bits in elements for w in _words(tile.type, bits)]
+        _store_slot(place + slot * wire.SLOT_BYTES, wire.MORE, payload)
+
+
+def _element(tile: Tile, read: Reader, index: Index) -> Any:
+    if tile.form != "spread":
+        return read(split_index(index, tile.visited))
+    if tile.in_registers:
+        return read((index,))
+    # A part in memory may reach outside `valid=`, where nothing may be read.
+    lanes = [Variable(0, 32 * tile.type.words) for _ in range(tile.lanes)]
+    for _ in when(is_live(tile, spread_coordinate(tile, index))):
+        for lane, bits in zip(lanes, read((index,)) or (), strict=True):
+            lane.set(bits.resize(32 * tile.type.words))
+    return [lane.get() for lane in lanes]
