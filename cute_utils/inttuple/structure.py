@@ -42,10 +42,10 @@ def unwrap(x: XTuple) -> XTuple:
     >>> cu.unwrap(((4,),)), cu.unwrap(((4, 8),))
     (4, (4, 8))
     """
-    while type(x) is tuple or isinstance(x, tuple):
+    while isinstance(x, tuple):
         if len(x) != 1:
             return x
-        x = x[0]
+        (x,) = x
     if type(x) is not int and isinstance(x, list):
         raise list_error("unwrap", "the content of x", x)
     return x

@@ -121,7 +121,7 @@ def check_fits(
         value = estimate()
         return (value < limit) & (value >= -limit)
 
-    hint = "; pass dtype=cutlass.Int64, or Int64 operands" if dtype is Int32 else ""
+    hint = "; compute it in Int64, by dtype= or by an Int64 operand" if dtype is Int32 else ""
     runtime_check(TAG, fits, f"{function}: {what} overflows {dtype.__name__}{hint}", *operands)
 
 

@@ -1,16 +1,27 @@
 """What tuple arithmetic cannot know when it is traced, it asserts under the tag `layout`."""
 
+import re
+
 import pytest
 from cutlass import Int32, Int64, Uint64
+from cutlass.base_dsl.common import DSLBaseError
 
 import cute_utils as cu
 from cute_utils import inttuple
-from tests.inttuple.cases import KERNEL_BATCHES, Batch, every, ours, wrong
+from cute_utils.testing.capture import capture_output
+from tests.inttuple.cases import KERNEL_BATCHES, Batch, every, wrong
 
 
 def run_checked(batch):
-    with cu.configure(debug="layout"), cu.record():
+    with cu.configure(debug="layout"):
         return batch.on_host()
+
+
+def report(batch):
+    """What the assert that stops a batch prints."""
+    with capture_output() as output, pytest.raises(DSLBaseError):
+        run_checked(batch)
+    return output.text
 
 
 @pytest.mark.parametrize("name", KERNEL_BATCHES)
@@ -29,7 +40,7 @@ def test_the_limits_of_int32_pass():
 
 
 FAILURES = [
-    ("product", ((65536, 65536),), Int32, r"product of \(65536, ?65536\) overflows Int32"),
+    ("product", ((65536, 65536),), Int32, r"product of \(65536,65536\) overflows Int32"),
     ("product", ((65536, 32768),), Int32, "overflows Int32"),
     ("product", ((2**30, 2**30, 2**30),), Int32, "overflows Int32"),
     ("product", ((2**32, 2**32),), Int64, "overflows Int64"),
@@ -51,14 +62,14 @@ FAILURES = [
 
 @pytest.mark.parametrize("name, args, dtype, message", FAILURES)
 def test_a_wrong_result_is_an_assertion_at_the_users_line(name, args, dtype, message):
-    with pytest.raises(cu.DeviceAssertionError, match=f"{name}: .*{message}") as caught:
-        run_checked(Batch([(name, args)], every(dtype), ours))
-    assert "cases.py:" in str(caught.value)
+    text = report(Batch([(name, args)], every(dtype)))
+    assert re.match(rf"cases\.py:\d+ .*{name}: .*{message}", text)
 
 
 def test_narrowing_with_dtype_is_checked():
     def in_32_bits(name, *args):
         return inttuple.product(*args, dtype=Int32)
 
-    with pytest.raises(cu.DeviceAssertionError, match="overflows Int32"):
-        run_checked(Batch([("product", ((2**31, 1),))], every(Int64), in_32_bits))
+    assert "overflows Int32" in report(
+        Batch([("product", ((2**31, 1),))], every(Int64), in_32_bits)
+    )
