@@ -52,6 +52,7 @@ class DescriptorOutput:
 
     def truncate(self, size):
         self.file.truncate(size)
+        self.file.seek(0)
 
 
 def failures(test):
