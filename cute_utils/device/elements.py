@@ -71,4 +71,5 @@ def _inside(limits: list[tuple[Any, Any]]) -> Any:
         (Int64(index) >= 0) & (Int64(index) < prod(map(Int64, flatten_to_tuple(extent))))
         for index, extent in limits
     )
-    return reduce(and_, tests, Boolean(True))
+    # Staged even for a static coordinate, which may stand in a branch that is never taken.
+    return reduce(and_, tests, Boolean(Boolean(True).ir_value()))

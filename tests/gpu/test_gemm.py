@@ -1,5 +1,6 @@
 """The example GEMM gives NumPy's product."""
 
+import re
 import subprocess
 import sys
 
@@ -8,6 +9,8 @@ import pytest
 from cuda.bindings.driver import CUstream
 from cutlass.cute.runtime import from_dlpack
 
+import cute_utils as cu
+from cute_utils.testing.capture import capture_output
 from examples import hopper_gemm
 from examples.hopper_gemm import gemm, matmul
 
@@ -51,6 +54,26 @@ def test_pytorch_views_on_a_stream_and_nothing_written_outside_c():
         torch.testing.assert_close(c.cpu().double(), expected, rtol=1e-3, atol=1e-3)
         c.fill_(7.0)
         assert (frame == 7.0).all()
+
+
+@pytest.mark.filterwarnings("ignore:.*WGMMA")
+def test_the_tagged_prints_come_from_the_right_threads_and_change_nothing():
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape).astype(np.float16) for shape in ((200, 136), (136, 300)))
+    with cu.configure(debug="tile,role,pipe,step,steps"), capture_output() as output:
+        product = matmul(a, b)
+    np.testing.assert_array_equal(product, matmul(a, b))
+
+    expected = [(block, 0, f"tile ({block % 2}, {block // 2})") for block in range(4)]
+    expected += [(0, 32 * warp, "producer" if warp < 4 else "consumer") for warp in range(12)]
+    for k in range(3):
+        expected += [(0, 0, f"fill k={k} stage={k} phase=1"), (0, 128, f"k={k}")]
+        expected += [(0, 32 * warp, f"consume k={k} stage={k} phase=0") for warp in range(4, 12)]
+        expected += [(block, thread, f"k={k}") for block in range(4) for thread in (128, 256)]
+    lines = re.findall(r"hopper_gemm.py:\d+ \[B\((\d),0,0\) WG\d W\d+ T(\d+)\] (.*)", output.text)
+    assert sorted((int(block), int(thread), text) for block, thread, text in lines) == sorted(
+        expected
+    )
 
 
 def test_it_runs_as_a_script():
