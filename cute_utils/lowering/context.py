@@ -28,6 +28,3 @@ def enclosing_function() -> Any:
 def in_kernel() -> bool:
     """Whether the code being traced will run on the device."""
     return is_tracing() and enclosing_function().parent.name == "gpu.module"
-
-
-enclosing_kernel = enclosing_function

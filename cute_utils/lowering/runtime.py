@@ -98,8 +98,7 @@ def active_lanes() -> Word:
 
     `cute.arch.activemask` is declared free of effects, so the compiler may move it out of a branch.
     """
-    no_bundles = ir.DenseI32ArrayAttr.get([])
-    return Word(llvm.call_intrinsic(integer_type(32), "llvm.nvvm.activemask", [], [], no_bundles))
+    return Word(_asm("activemask.b32 $0;", "=r", returns=32))
 
 
 def try_wait(barrier: Word, phase: Word, patience_ns: int) -> Word:

@@ -7,7 +7,7 @@ from cutlass import Int8
 from cutlass._mlir import ir
 from cutlass.cute.tensor import _Tensor
 
-from cute_utils.lowering.context import enclosing_kernel
+from cute_utils.lowering.context import enclosing_function
 
 try:
     from cutlass.memory import SmemAllocator
@@ -37,7 +37,7 @@ def _static_pieces() -> list[tuple[int, int]]:
             pieces.append((op.attributes["input"].value * width, pointer.alignment))
         return ir.WalkResult.ADVANCE
 
-    enclosing_kernel().walk(visit)
+    enclosing_function().walk(visit)
     return pieces
 
 
