@@ -38,15 +38,15 @@ class Call:
         self.caller, self.tag = Caller(function), tag
         self.tracing: bool = "cutlass" in sys.modules and lowering("context").is_tracing()
         self.on_host: bool = not (self.tracing and lowering("context").in_kernel())
+        self._location = lowering("locations").user_location() if self.tracing else None
         with self.errors():
             self.is_on = settings.is_on(tag)
 
     @contextlib.contextmanager
     def errors(self) -> Iterator[None]:
         """Put the user's line on an error in the arguments, and on the ops that are built."""
-        located = lowering("locations").user_location() if self.tracing else None
         try:
-            with located or contextlib.nullcontext():
+            with self._location or contextlib.nullcontext():
                 yield
         except (TypeError, ValueError) as error:
             if len(error.args) == 1 and not str(error).startswith(str(self.caller)):

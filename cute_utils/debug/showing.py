@@ -162,6 +162,7 @@ def show_memory(
     name: str | None = None,
     *,
     per_row: int = 8,
+    dtype: Any = None,
     where: Selector | None = None,
     when: Any = None,
     tag: str | None = None,
@@ -172,7 +173,9 @@ def show_memory(
 ) -> None:
     """Print `count` elements as they lie in memory, each row with the offset of its first.
 
-    A swizzle on the pointer is not applied. The other arguments are as for `show`.
+    `dtype` reads the memory as another type. The DSL's pointers forget that they are unsigned, so
+    give `dtype`, or the tensor in place of its iterator. A swizzle on the pointer is not applied.
+    The other arguments are as for `show`.
 
     >>> @cute.jit
     ... def f(t: cute.Tensor):
@@ -192,13 +195,13 @@ def show_memory(
         if not call.is_on:
             return
         dsl = lowering("values")
+        if isinstance(pointer, dsl.cute.Tensor):
+            pointer, dtype = pointer.iterator, dtype or pointer.element_type
         if not isinstance(pointer, dsl.POINTERS):
-            raise TypeError(
-                f"it takes a pointer, such as tensor.iterator; got {type(pointer).__name__}."
-            )
+            raise TypeError(f"it takes a pointer or a tensor; got {type(pointer).__name__}.")
         pointer, count = dsl.as_cute_pointer(pointer), tiles.as_index(count, "count")
         if isinstance(count, int) and count < 0:
             raise ValueError(f"count cannot be negative; got {count}.")
-        memory = memory_of(pointer, pointer.dtype)
+        memory = memory_of(pointer, dtype or pointer.dtype)
         view = tiles.of_memory(memory, 0, count, style)
         _write(call, name, view, memory, where, when is None or truth(when, "when"))

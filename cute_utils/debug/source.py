@@ -8,7 +8,7 @@ import os
 import sys
 from functools import lru_cache
 from itertools import islice
-from types import FrameType
+from types import FrameType, FunctionType
 
 _LIBRARIES = ("cute_utils", "cutlass")
 
@@ -70,7 +70,8 @@ def _find_call(frame: FrameType, function: str) -> ast.Call | None:
 
     def callee(node: ast.expr) -> object:
         if isinstance(node, ast.Name):  # perhaps imported under another name
-            return getattr(frame.f_globals.get(node.id), "__name__", node.id)
+            value = frame.f_locals.get(node.id, frame.f_globals.get(node.id))
+            return value.__name__ if isinstance(value, FunctionType) else node.id
         return getattr(node, "attr", None)
 
     on_line = _calls_by_line(source).get(frame.f_lineno, [])

@@ -111,12 +111,14 @@ def tma_facts(atom: Any) -> dict[str, str]:
     swizzles, multicasts = set(), set()
 
     def visit(op: Any) -> Any:
-        if "atom.make_non_exec" in op.name and op.results[0].type == atom.type:
-            types = [getattr(operand, "type", "") for operand in op.operands]
-            swizzle = re.search(r"S<[1-9]\d*,\d+,-?\d+>", " ".join(map(str, types)))
-            swizzles.add(swizzle[0] if swizzle else "none")
-            named = "num_multicast" in op.attributes
-            multicasts.add(str(op.attributes["num_multicast"].value) if named else "1")
+        # The op is read as text: asking for an operand would have the DSL build ops around it.
+        if "atom.make_non_exec" in op.name:
+            source = op.get_asm(print_generic_op_form=True, use_local_scope=True)
+            if text in source:
+                swizzle = re.search(r"S<[1-9]\d*,\d+,-?\d+>", source)
+                multicast = re.search(r"num_multicast = (\d+)", source)
+                swizzles.add(swizzle[0] if swizzle else "none")
+                multicasts.add(multicast[1] if multicast else "1")
         return ir.WalkResult.ADVANCE
 
     module = enclosing_function()

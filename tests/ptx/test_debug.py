@@ -1,0 +1,160 @@
+"""What the debugging calls leave in a kernel."""
+
+import re
+import warnings
+
+import cutlass
+import cutlass.cute as cute
+import pytest
+from cuda.bindings.driver import CUstream
+from cutlass.cute.runtime import make_fake_compact_tensor
+
+import cute_utils as cu
+from cute_utils.lowering import wgmma
+from cute_utils.testing.ptx import compile_to_ptx, instructions
+from examples.hopper_gemm import gemm
+from tests.harness import kernel_ptx, run_script
+
+
+def every_call(t, tag=None):
+    i = cu.thread_index()
+    cu.printf("{} {:b} {}", t[i], i, t.layout, when=i > 3, where=cu.cluster_rank(0), tag=tag)
+    cu.printf("{}", i, tag=tag)
+    cu.show(t, valid=(i, 3), tag=tag)
+    cu.show(t[i, None].load(), coords=cute.make_identity_tensor(t.shape)[i, None], tag=tag)
+    cu.show_memory(t.iterator, i, tag=tag)
+    cu.device_assert(t[i] > 0, "{}", i, tag=tag)
+    cu.assert_finite(t, tag=tag)
+    cu.assert_in_bounds(i, t, tag=tag)
+    cu.assert_aligned(t, 16, tag=tag)
+
+
+def with_work(calls):
+    def body(t):
+        calls(t)
+        t[cu.thread_index()] += 1.0
+
+    return re.sub(r"kernel_cutlass\w+", "kernel", kernel_ptx(body))
+
+
+def gemm_ptx():
+    matrix = make_fake_compact_tensor(
+        cutlass.Float16, (512, 512), stride_order=(1, 0), assumed_align=16
+    )
+    return compile_to_ptx(gemm, matrix, matrix, matrix, CUstream(0))
+
+
+def test_switched_off_the_ptx_is_that_of_the_kernel_without_the_calls():
+    bare = with_work(lambda t: None)
+    assert with_work(lambda t: every_call(t, "unnamed")) == bare
+    with cu.configure(debug="off"):
+        assert with_work(every_call) == bare
+    assert with_work(every_call) != bare
+
+
+def test_no_call_synchronises_shuffles_or_uses_shared_memory():
+    printing = with_work(every_call)
+    with cu.record():
+        recording = with_work(every_call)
+    for ptx in (printing, recording):
+        assert not re.search(r"\bbar\.|barrier|shfl|\.shared", ptx)
+    assert "vprintf" in printing
+
+
+def test_a_recording_kernel_makes_no_call_and_keeps_its_signature():
+    with cu.record():
+        ptx = with_work(every_call)
+    assert "vprintf" not in ptx
+    assert not re.search(r"\bcall\b|\.local", re.sub("//.*", "", ptx))
+    signature = re.compile(r"\.entry[^)]*\)")
+    assert signature.search(ptx)[0] == signature.search(with_work(lambda t: None))[0]
+
+
+def test_a_record_is_one_atomic_and_two_stores_unless_it_is_dropped():
+    with cu.record():
+        ptx = kernel_ptx(lambda t: cu.printf("{} {}", cu.laneid(), t[0], where=cu.everywhere))
+    names = [line.split()[0] for line in instructions(ptx)]
+    assert sum(name.startswith("atom") for name in names) == 2  # the second counts a drop
+    assert sum(name.startswith("st.global.v") for name in names) == 2
+    assert not any(name.startswith(("fence", "membar")) for name in names)
+
+
+def test_a_recording_kernel_is_the_same_in_every_process(tmp_path):
+    script = """
+        from tests.harness import kernel_ptx
+        with cu.record():
+            print(kernel_ptx(lambda t: cu.printf("{}", t[0])))
+        """
+    runs = [run_script(tmp_path, script).stdout for _ in range(2)]
+    first, second = (instructions(re.sub(r"kernel_cutlass\w+", "kernel", ptx)) for ptx in runs)
+    assert len(first) > 10
+    assert first == second
+
+
+def test_a_tile_is_shown_by_a_loop_so_its_code_does_not_grow_with_it():
+    def size(rows):
+        def body(t):
+            layout = cute.make_layout((rows, 64), stride=(64, 1))
+            pointer = cute.recast_ptr(t.iterator, cute.make_swizzle(3, 4, 3))
+            cu.show(cute.make_tensor(pointer, layout), max_rows=None, max_cols=None)
+
+        return len(instructions(kernel_ptx(body, dtype=cutlass.Float16)))
+
+    assert size(128) < 1.2 * size(8) < 2000
+
+
+def test_a_printf_beside_wgmma_warns_once(monkeypatch):
+    monkeypatch.setattr(wgmma, "_warned", False)
+    with warnings.catch_warnings(record=True) as caught, cu.configure(debug="tile"):
+        warnings.simplefilter("always")
+        kernel_ptx(lambda t: cu.printf("no WGMMA here"))
+        with cu.record():
+            gemm_ptx()
+        assert not [w for w in caught if "WGMMA" in str(w.message)]
+        gemm_ptx()
+        gemm_ptx()
+    (warning,) = (w for w in caught if "WGMMA" in str(w.message))
+    assert warning.filename.endswith("hopper_gemm.py")
+
+
+def test_the_stock_waits_get_a_time_out_and_the_dsl_is_left_as_found():
+    stock, bare = cute.arch.mbarrier_wait, gemm_ptx()
+    with pytest.raises(KeyError), cu.record(barrier_timeout_ms=100):
+        timed = gemm_ptx()
+        raise KeyError
+    assert cute.arch.mbarrier_wait is stock
+    assert "trap;" in timed
+    assert "vprintf" not in timed
+    assert "trap;" not in bare
+    assert gemm_ptx() == bare
+
+
+def test_switched_off_wait_barrier_is_the_stock_wait():
+    def ptx(wait):
+        return with_work(lambda t: wait(cu.shared_memory(cutlass.Int64, 1).iterator, 0))
+
+    with cu.configure(debug="off"):
+        assert ptx(cu.wait_barrier) == ptx(cute.arch.mbarrier_wait)
+
+
+def test_what_is_known_of_a_tma_atom_is_found_in_the_host_function():
+    @cute.kernel
+    def kernel(atom):
+        cu.show(atom, "tma")
+
+    @cute.jit
+    def launch(t):
+        plain = cute.make_layout((32, 64), stride=(64, 1))
+        layout = cute.make_composed_layout(cute.make_swizzle(3, 4, 3), 0, plain)
+        op = cute.nvgpu.cpasync.CopyBulkTensorTileG2SMulticastOp()
+        atom, _ = cute.nvgpu.cpasync.make_tiled_tma_atom(op, t, layout, (32, 64), num_multicast=2)
+        kernel(atom).launch(grid=(1, 1, 1), block=(128, 1, 1))
+
+    matrix = make_fake_compact_tensor(
+        cutlass.Float16, (64, 64), stride_order=(1, 0), assumed_align=16
+    )
+    strings = re.findall(r"cute_utils_text\w+\[\d+\] = \{(.*?)\}", compile_to_ptx(launch, matrix))
+    text = b"".join(bytes(map(int, string.split(","))) for string in strings).decode()
+    assert re.search(
+        r"tiled_tma_load, type f16, box \(64,\d+\), swizzle S<3,4,3>, multicast 2", text
+    ), text
