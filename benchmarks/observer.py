@@ -68,7 +68,8 @@ def gemm_rows():
         observed, stack = compile_gemm(tensors, tag, timeout=timeout)
         with cu.record(capacity=1 << 30) as log:
             times = microseconds({"bare": bare, "record": observed}, rounds=15, calls=10)
-        row = f"  {title:38} bare {times['bare']:6.1f} µs  record {times['record'] / times['bare']:.3f}×"
+        row = f"  {title:38} bare {times['bare']:6.1f} µs"
+        row += f"  record {times['record'] / times['bare']:.3f}×"
         row += f" (stack {stack}, dropped {log.dropped})"
         del log
         if tag:

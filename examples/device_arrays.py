@@ -1,4 +1,4 @@
-"""NumPy arrays in GPU memory through the CUDA driver alone, so that the examples need no PyTorch."""
+"""NumPy arrays in GPU memory through the CUDA driver alone, so the examples need no PyTorch."""
 
 import ctypes
 import weakref

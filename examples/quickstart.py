@@ -1,4 +1,4 @@
-"""A first look: the algebra in plain Python, a host function that prints, and a kernel that does."""
+"""A first look: the algebra in plain Python, then a host function and a kernel that print."""
 
 import cutlass
 import cutlass.cute as cute

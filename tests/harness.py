@@ -1,4 +1,4 @@
-"""Run a plain function of tensors in a host `@cute.jit` function or in a kernel; collect its lines."""
+"""Run a function of tensors in a host `@cute.jit` function or a kernel, and collect its lines."""
 
 import os
 import re

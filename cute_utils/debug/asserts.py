@@ -92,7 +92,7 @@ def assert_finite(
     hint: str | None = None,
     tag: str | None = None,
 ) -> None:
-    """Assert that a tensor or a scalar holds no inf or nan; name the first that does, and its value.
+    """Assert that a tensor or scalar holds no inf or nan. It names the first, and its place.
 
     `coords` and `valid` are as for `show`. The first is by rows, or with `coords` by register.
     Every thread that gets here checks all of `tile`.
@@ -119,7 +119,11 @@ def assert_finite(
         require_readable(call, source.memory, name)
         index, bits = (_find_staged if call.tracing else _find)(view)
         at = [index_field(c) for c in _coordinates(view, index)[1]]
-        report = [f"{name} is not finite: ", Field(view.tile.type, bits, "", "value"), " at "]
+        report: list[Piece] = [
+            f"{name} is not finite: ",
+            Field(view.tile.type, bits, "", "value"),
+            " at ",
+        ]
         _check(call, index < 0, [*report, *group(at)], hint)
 
 

@@ -6,6 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
+import cute_utils.lowering  # noqa: F401  (says what to install)
+
+# isort: split
+import cutlass.cute as cute
+
 from cute_utils.debug import settings, tiles
 from cute_utils.debug.calls import Call
 from cute_utils.debug.scalars import INT32, TYPES
@@ -14,7 +19,7 @@ from cute_utils.debug.staging import ThisThread, failure_counters, report_and_st
 from cute_utils.errors import CuteUtilsError
 from cute_utils.lowering import runtime
 from cute_utils.lowering.memory import Variable
-from cute_utils.lowering.values import POINTERS, as_cute_pointer, cute, pointer_address
+from cute_utils.lowering.values import POINTERS, as_cute_pointer, pointer_address
 from cute_utils.lowering.words import Word, repeat_while, when, word
 
 _DEFAULT_TIMEOUT_MS = 1000

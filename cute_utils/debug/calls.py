@@ -63,9 +63,18 @@ class Call:
         prefix: bool = True,
         tile: Tile | None = None,
     ) -> Site:
-        file, line, text = self.caller.file, self.caller.line, tuple(p for p in pieces if p != "")
         return Site(
-            kind, file, line, self.tag, name, str(selector), self.on_host, bool(prefix), text, tile
+            kind=kind,
+            file=self.caller.file,
+            line=self.caller.line,
+            tag=self.tag,
+            name=name,
+            selector=str(selector),
+            one_lane=selectors.picks_one_lane(selector),
+            on_host=self.on_host,
+            prefix=bool(prefix),
+            pieces=tuple(piece for piece in pieces if piece != ""),
+            tile=tile,
         )
 
     def sink(self) -> Sink:
@@ -86,7 +95,7 @@ class Call:
         return branch
 
     def threads(self, selector: Selector, condition: Any) -> Iterator[None]:
-        """Run the body in the chosen threads. `per_warp` picks among the lanes that pass `condition`."""
+        """Run the body in the chosen threads. `per_warp` picks among those with `condition`."""
         at: Any = selectors.KnownPosition() if self.on_host else staging().ThisThread()
         for _ in self.when(condition):
             yield from self.when(selectors.holds(selector, at))

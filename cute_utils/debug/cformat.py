@@ -59,7 +59,7 @@ def _means_the_same_in_c(kind: ScalarType, spec: Spec) -> bool:
 
 
 def _widen(kind: ScalarType, narrow: Word) -> Word:
-    """The bits of the double with the same value. Every nan becomes the one that prints as `nan`."""
+    """The bits of the double with the same value. Every nan becomes one that prints as `nan`."""
     bits = narrow.resize(64)
     fraction = bits & (1 << kind.mantissa) - 1
     exponent = bits >> kind.mantissa & (1 << kind.exponent) - 1
@@ -111,6 +111,6 @@ def _spell(kind: ScalarType, value: Word, spec: Spec) -> Word:
     for _ in when(has_sign):
         put(negative.choose(ord("-"), ord(spec.sign or "-")))
     padding = maximum(spec.width - (end - start.get()), 0)
-    before = {"<": 0, "^": padding // 2}.get(spec.align, padding)
+    before = 0 if spec.align == "<" else padding // 2 if spec.align == "^" else padding
     (text + (end + padding - before)).store(word(0, 8))
     return (text + (start.get() - before)).generic()

@@ -23,7 +23,7 @@ SUPPORTED = (
 
 
 def describe(value: Any, spec: str = "", name: str = "", depth: int = 0) -> list[Piece]:
-    """The pieces of `value`. `spec` applies to each number in it, and `name` names their columns."""
+    """The pieces of `value`. `spec` applies to each number in it; `name` names their columns."""
     if depth > MAX_DEPTH:
         raise ValueError(f"a value is nested more than {MAX_DEPTH} levels deep.")
     if isinstance(value, tuple | list):

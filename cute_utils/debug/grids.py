@@ -161,10 +161,12 @@ def _print_grid(out: Printer, tile: Tile, read: Reader) -> None:
             # A printer builds every cell of the band, so those past the end read the last column.
             columns = [minimum(b * band + j, cols - 1) for j in range(band)]
             spec = f":{_cell_width(tile, width) or ''}"
-            numbered = [[" ", index_field(c + origin[1], spec)] for c in columns]
+            numbered: list[list[Piece]] = [[" ", index_field(c + origin[1], spec)] for c in columns]
             out.row([" " * label + " |"], numbered, count, cut)
             for r in out.loop(rows):
-                cells = [[" ", *_cell(tile, read((r, c, *rest)), width)] for c in columns]
+                cells: list[list[Piece]] = [
+                    [" ", *_cell(tile, read((r, c, *rest)), width)] for c in columns
+                ]
                 out.row([index_field(r + origin[0], f":{label}"), " |"], cells, count, cut)
     counts = {"rows": all_rows - rows, "columns": all_cols - cols}
     _left_out(out, counts | ({"slices": all_slices - slices} if depths else {}))

@@ -1,4 +1,4 @@
-"""The few steps of integer arithmetic that have no operator, on Python ints and staged words alike."""
+"""The steps of integer arithmetic that have no operator, on Python ints and staged words alike."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -176,6 +176,14 @@ def holds(selector: Selector, at: Position) -> Any:
     return _among(at.thread_index() // _THREADS[kind], operands[0])
 
 
+def picks_one_lane(selector: Selector) -> bool:
+    """Whether its form shows that `selector` picks at most one lane of any warp."""
+    kind, operands = selector._kind, selector._operands
+    if kind == "&":
+        return any(map(picks_one_lane, operands))
+    return kind.startswith("per_") or (kind in ("lane", "thread") and type(operands[0]) is int)
+
+
 def _among(value: Any, indices: int | range | tuple[int, ...]) -> Any:
     if isinstance(indices, range):
         within = (value >= indices[0]) & (value <= indices[-1])

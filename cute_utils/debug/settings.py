@@ -22,14 +22,14 @@ _script_recorded = False
 def _tags(debug: object, origin: str) -> frozenset[str]:
     if isinstance(debug, str):
         debug = debug.split(",")
-    names = list(debug) if isinstance(debug, Iterable) else [debug]
+    names: list[Any] = list(debug) if isinstance(debug, Iterable) else [debug]
     if not all(isinstance(name, str) for name in names):
         raise TypeError(f"{origin} must be 'off', 'all' or some tags; got {debug!r}.")
     stripped = {name.strip() for name in names} - {""}
     tags = frozenset(tag.lower() if tag.lower() in ("off", "all") else tag for tag in stripped)
     if ("off" in tags and len(tags) > 1) or tags & {"0", "1"}:
         raise ValueError(
-            f"{origin} must be 'off' alone, 'all', or a comma list of tags; got {','.join(names)!r}."
+            f"{origin} must be 'off' alone, 'all', or a list of tags; got {','.join(names)!r}."
         )
     return tags
 

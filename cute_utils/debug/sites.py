@@ -101,7 +101,8 @@ Reader = Callable[[Sequence[Index]], Sequence[Any] | None]
 class Site:
     """One traced call: its `file`, `line`, `tag`, `name` and `selector`, and what it writes.
 
-    `kind` is "line", "tile", "assert" or "timeout".
+    `kind` is "line", "tile", "assert" or "timeout". `one_lane` says that the selector picks at
+    most one lane of a warp.
 
     >>> @cute.jit
     ... def f(n: cutlass.Int32):
@@ -118,6 +119,7 @@ class Site:
     tag: str | None
     name: str
     selector: str
+    one_lane: bool
     on_host: bool
     prefix: bool
     pieces: tuple[Piece, ...]

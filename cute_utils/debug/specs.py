@@ -29,15 +29,15 @@ class Spec:
 
     text: str
     is_c: bool
-    fill: str
     align: str
     sign: str
     alternate: bool
     zero: bool
     width: int
-    grouping: str
     precision: int | None
     letter: str
+    fill: str = " "
+    grouping: str = ""
     positive_zero: bool = False
 
     @property
@@ -53,21 +53,33 @@ def parse_spec(text: str) -> Spec:
     """Read `%08.3f`, or `:08.3f`, or the empty spec. A ValueError says what is wrong."""
     if match := re.fullmatch(C_CONVERSION, text):
         flags, width, digits, letter = match.groups()
-        sign = "+" if "+" in flags else " " * (" " in flags)
-        letter = {"i": "d", "u": "d", "s": ""}.get(letter, letter)
-        precision = None if digits is None else int(digits or 0)
-        left = "-" in flags
-        zero = "0" in flags and not left
         spec = Spec(
-            text, True, " ", "<" * left, sign, "#" in flags, zero, int(width or 0), "", precision, letter
-        )  # fmt: skip
+            text,
+            is_c=True,
+            align="<" * ("-" in flags),
+            sign="+" if "+" in flags else " " * (" " in flags),
+            alternate="#" in flags,
+            zero="0" in flags and "-" not in flags,
+            width=int(width or 0),
+            precision=None if digits is None else int(digits or 0),
+            letter={"i": "d", "u": "d", "s": ""}.get(letter, letter),
+        )
     elif match := _PYTHON_SPEC.fullmatch(text[1:]):
         fill, align, sign, z, alternate, zeros, width, grouping, digits, letter = match.groups()
         spec = Spec(
-            text, False, fill or ("0" if zeros else " "), align or "", sign.strip("-"), bool(alternate),
-            bool(zeros and not align), int(width or 0), grouping, int(digits) if digits else None,
-            letter.strip("ns"), bool(z),
-        )  # fmt: skip
+            text,
+            is_c=False,
+            align=align or "",
+            sign=sign.strip("-"),
+            alternate=bool(alternate),
+            zero=bool(zeros and not align),
+            width=int(width or 0),
+            precision=int(digits) if digits else None,
+            letter=letter.strip("ns"),
+            fill=fill or ("0" if zeros else " "),
+            grouping=grouping,
+            positive_zero=bool(z),
+        )
     else:
         raise ValueError("it is not a format spec")
     if max(spec.width, spec.precision or 0) > _LARGEST_FIELD:

@@ -5,13 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import cutlass
+import cutlass.cute as cute
+
 from cute_utils.debug.integers import minimum
 from cute_utils.debug.sites import Index, Sink, Site
 from cute_utils.debug.storage import site_id
 from cute_utils.device import indices
 from cute_utils.lowering import runtime
 from cute_utils.lowering.memory import Address, Variable, module_bytes
-from cute_utils.lowering.values import cute, cutlass, scalar_bits
+from cute_utils.lowering.values import scalar_bits
 from cute_utils.lowering.words import Word, repeat_while, when, word
 
 _OWNER_SLOTS = 256

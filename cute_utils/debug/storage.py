@@ -44,7 +44,7 @@ def from_json(data: dict[str, Any]) -> Site:
         tile = Tile(
             **tile | numbers | {"type": TYPES[tile["type"]], "style": Style(**tile["style"])}
         )
-    return Site(**data | {"pieces": pieces, "tile": tile})
+    return replace(Site(**data), pieces=pieces, tile=tile)
 
 
 def site_id(site: Site) -> int:

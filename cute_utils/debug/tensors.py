@@ -71,7 +71,7 @@ def _byte_of(bit: Index) -> Index:
 
 @dataclass(frozen=True)
 class Source:
-    """A tensor: its memory, the extent and stride of the leaves of each mode, and its layout's text.
+    """A tensor: its memory, the extents and strides within each mode, and its layout as text.
 
     The element at a coordinate is at `inner(start + the sum of leaves times strides)`.
     """
@@ -106,7 +106,7 @@ class Source:
         return self.memory.element(self.inner(offset) if self.inner else offset)
 
     def span(self) -> tuple[Index, Index]:
-        """The lowest offset that the layout reaches before any swizzle, and the count from there."""
+        """The lowest offset of the layout before any swizzle, and the count from there."""
         reaches = [(extent - 1) * stride for extent, stride in self.leaves]
         low = sum(minimum(reach, 0) for reach in reaches)
         count = sum(maximum(reach, 0) for reach in reaches) - low + 1

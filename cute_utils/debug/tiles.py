@@ -1,4 +1,4 @@
-"""Which elements of a source a call looks at: by coordinate, in storage order, or as one thread's."""
+"""Which elements a call looks at: by coordinate, in storage order, or as one thread's part."""
 
 from __future__ import annotations
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 from cutlass._mlir import ir
@@ -76,20 +77,44 @@ def _scope() -> str | None:
     return "device" if in_kernel() else None
 
 
+def _entry() -> Any:
+    return enclosing_function().regions[0].blocks[0]
+
+
 def scratch(size: int) -> Address:
     """`size` bytes that are private to the thread."""
     # At the function's start, so that a loop does not grow the stack.
-    with ir.InsertionPoint.at_block_begin(enclosing_function().regions[0].blocks[0]):
+    with ir.InsertionPoint.at_block_begin(_entry()):
         count = word(max(1, size), 32).value
         return Address(llvm.alloca(llvm.PointerType.get(0), count, integer_type(8), alignment=16))
 
 
-class Variable:
-    """An integer that branches and loops can change. The compiler keeps it in a register."""
+def _named_scratch(name: str, first: Word | int, bits: int) -> Address:
+    mark = f"cute_utils.{name}"
+    for op in _entry().operations:
+        if mark in op.attributes:
+            return Address(op.results[0])
+    start = (
+        ir.InsertionPoint.at_block_begin(_entry()) if len(_entry().operations) else nullcontext()
+    )
+    place = scratch(bits // 8)
+    place.pointer.owner.attributes[mark] = ir.UnitAttr.get()
+    with start:
+        place.store(word(first, bits))
+    return place
 
-    def __init__(self, value: Word | int, bits: int = 64) -> None:
-        self._place, self._bits = scratch(bits // 8), bits
-        self.set(value)
+
+class Variable:
+    """An integer that branches and loops can change. The compiler keeps it in a register.
+
+    Those of one `name` in a function are one variable, which gets its value as the function starts.
+    """
+
+    def __init__(self, value: Word | int, bits: int = 64, *, name: str = "") -> None:
+        self._bits = bits
+        self._place = _named_scratch(name, value, bits) if name else scratch(bits // 8)
+        if not name:
+            self.set(value)
 
     def get(self) -> Word:
         return self._place.load(self._bits)

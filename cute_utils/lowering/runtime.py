@@ -58,14 +58,15 @@ def c_printf(c_format: Word, args: Sequence[Word | Double]) -> None:
 
 
 def host_can_read(address: Address) -> Word:
-    """Whether the CPU can read a byte. The system answers with an error where a load would crash."""
+    """Whether the CPU can read a byte. A system call fails where a load would crash."""
     ends, one = scratch(8), word(1, 64).value
     opened = _call("pipe", 32, [ends.pointer]) == 0
     reader, writer = (opened.choose((ends + offset).load(32), -1).value for offset in (0, 4))
     written = _call("write", 64, [writer, address.pointer, one])
     _call("close", 32, [reader])
     _call("close", 32, [writer])
-    return (written == 1) | (opened ^ 1)
+    readable: Word = (written == 1) | (opened ^ 1)
+    return readable
 
 
 def _asm(text: str, constraints: str = "", args: Sequence[Any] = (), returns: int = 0) -> Any:
@@ -109,7 +110,7 @@ def try_wait(barrier: Word, phase: Word, patience_ns: int) -> Word:
         "selp.u32 $0, 1, 0, done; }"
     )
     args = [word(barrier, 32).value, word(phase, 32).value]
-    return Word(_asm(text, "=r,r,r,~{memory}", args, returns=32)) != 0
+    return Word(_asm(text, "=r,r,r,~{memory}", args, returns=32)).resize(1)
 
 
 def pause() -> None:
@@ -128,8 +129,8 @@ def stop() -> None:
         llvm.intr_trap()
         return
     # Structured control flow has no early return, but a region of plain blocks is later inlined
-    # into the function, return and all. `opaque` and the empty asm statement keep the optimiser from
-    # folding the branch and from dropping the returned value before then.
+    # into the function, return and all. `opaque` and the empty asm statement keep the optimiser
+    # from folding the branch and from dropping the returned value before then.
     always = opaque(word(1, 64)) != 0
     region = scf.ExecuteRegionOp([integer_type(32)])
     entry = region.regions[0].blocks.append()

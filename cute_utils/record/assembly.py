@@ -55,7 +55,7 @@ class Assembled(NamedTuple):
 def _empty(tile: Tile, shape: Sequence[int]) -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
     if prod(shape) > _MOST_ELEMENTS:
         raise LogError(
-            f"A tile of shape {tuple(shape)} is too large to assemble. Show one tile of the tensor, "
+            f"A tile of shape {tuple(shape)} is too large to assemble. Show one tile of it, "
             "with coordinates that start at that tile's corner."
         )
     return np.zeros((*shape, tile.lanes, tile.type.words), np.uint32), np.zeros(shape, bool)
@@ -173,7 +173,7 @@ def assemble(records: Records, name: str, occurrence: int) -> TileArray:
         raise LogError(several_blocks)
     elif tile.in_registers and len(threads := np.unique(events["thread"]).tolist()) > 1:
         raise LogError(
-            f"Threads {threads} each have their own {name!r}. Pass thread=, or show it with coords=."
+            f"Threads {threads} each have their own {name!r}. Pass thread=, or show with coords=."
         )
     else:
         whole = _whole(records, _pick(np.argsort(-records.heads).tolist(), occurrence, name))
@@ -185,7 +185,8 @@ def _as_array(whole: Assembled) -> TileArray:
     written = np.broadcast_to(whole.written[..., None], values.shape)
     if whole.tile.lanes == 1:
         values, written = values[..., 0], whole.written
-    array = TileArray(values, mask=~written, fill_value=np.zeros((), values.dtype))
+    zero: Any = np.zeros((), values.dtype)  # NumPy's default does not convert to the narrow types
+    array: TileArray = TileArray(values, mask=~written, fill_value=zero)
     if whole.owners is not None and whole.tile.lanes == 1:
         array.block, array.thread, array.register = np.moveaxis(whole.owners, -1, 0)
     return array

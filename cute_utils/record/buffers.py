@@ -10,6 +10,7 @@ import ctypes
 import mmap
 import os
 from collections.abc import Iterator
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -72,23 +73,33 @@ class Buffer:
         self._view(wire.DROPPED_COPIES, wire.DROPPED_COPY_COUNT, np.int64)[:] = 0
         self._set_counters(np.array([self._slots, wire.RESERVE_SLOTS, 0], np.int64))
 
-    def peek(self, *, settled: bool) -> tuple[list[Slots], int]:
-        """Views of the slots in use, newest first, and the count of dropped records.
+    def read(self, *, settled: bool, clear: bool = False) -> tuple[list[Slots], int]:
+        """The slots in use in each area, newest first, and the count of dropped records.
 
         Unless the writers have `settled`, only host memory is read, which never waits or fails.
         """
         areas = [
-            self._view(offset, count * wire.SLOT_WORDS, np.uint32).reshape(-1, wire.SLOT_WORDS)
-            for offset, count in ((wire.RECORDS, self._slots), (wire.RESERVE, wire.RESERVE_SLOTS))
+            self._pages(wire.RECORDS, self._slots),
+            self._pages(wire.RESERVE, wire.RESERVE_SLOTS),
         ]
         if settled:
             *free, dropped = self._get_counters().tolist()
+            starts = [max(slot, 0) // wire.PAGE_SLOTS for slot in free]
         else:
-            free = [next(iter(np.flatnonzero(area.any(axis=1))), len(area)) for area in areas]
+            starts = [next(iter(np.flatnonzero(a.any(axis=(1, 2, 3)))), len(a)) for a in areas]
             dropped = int(self._view(wire.DROPPED_COPIES, wire.DROPPED_COPY_COUNT, np.int64).max())
-        return [area[max(first, 0) :] for area, first in zip(areas, free, strict=True)][
-            ::-1
-        ], dropped
+        found = []
+        for pages in (area[start:] for area, start in zip(areas, starts, strict=True)):
+            halves = pages.view(f"V{wire.HALF_BYTES}").transpose(0, 2, 1, 3).copy()
+            found.append(halves.view(np.uint32).reshape(-1, wire.SLOT_WORDS))
+            if clear:
+                pages[:] = 0
+        return found[::-1], dropped
+
+    def _pages(self, offset: int, slots: int) -> NDArray[np.uint32]:
+        """An area by page, half, slot and word."""
+        shape = (-(-slots // wire.PAGE_SLOTS), 2, wire.PAGE_SLOTS, wire.SLOT_WORDS // 2)
+        return self._view(offset, prod(shape), np.uint32).reshape(shape)
 
 
 class DeviceBuffer(Buffer):

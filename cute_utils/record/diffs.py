@@ -1,4 +1,4 @@
-"""`cu.diff`: where two arrays differ, who held those elements, and what the errors have in common."""
+"""`cu.diff`: where two arrays differ, who held those elements, and what they have in common."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Mask = NDArray[np.bool_]
 
 
 class Mismatch(NamedTuple):
-    """One wrong element. `thread` and `register` are None unless the tile was spread over threads."""
+    """One wrong element. `thread` and `register` are None unless the tile was spread."""
 
     coord: tuple[int, ...]
     got: Any
@@ -102,7 +102,7 @@ class Diff:
     def _reordering(self, a: NDArray[Any], b: NDArray[Any]) -> Iterator[str]:
         for axis, scope in ((1, "each row"), (0, "each column"), (None, "the tile")):
             if not self._differs(np.sort(a, axis=axis), np.sort(b, axis=axis)).any():
-                yield f"{scope} has the right values in another order, as from a wrong swizzle or stride"
+                yield f"{scope} has the right values in another order: a wrong swizzle or stride?"
                 return
 
     def __bool__(self) -> bool:

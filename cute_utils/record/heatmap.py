@@ -30,7 +30,8 @@ def heat_map(error: NDArray[Any], wrong: NDArray[Any], seen: NDArray[Any], title
         image = axes.imshow(sized, cmap="viridis_r", vmin=0, **options)
         figure.colorbar(image, label="|got - expected|")
     if max(wrong.shape) > 256 and wrong.sum() <= 1024:  # an element is smaller than a pixel
-        axes.scatter(*np.nonzero(wrong)[::-1], s=30, facecolors="none", edgecolors="black")
+        m, n = np.nonzero(wrong)
+        axes.scatter(n, m, s=30, facecolors="none", edgecolors="black")
     patches = [Patch(facecolor=c, edgecolor="black", label=name) for name, c in _BACKGROUND.items()]
     figure.legend(handles=patches, loc="outside lower center", ncols=3, frameon=False)
     axes.set(xlabel="n", ylabel="m")

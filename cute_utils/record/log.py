@@ -130,7 +130,8 @@ class Log:
     def last_seen(self) -> Log:
         """The last record of each warp: after a fault, where each one had got to."""
         records = self._records()
-        events, newest_first = records.events, np.argsort(records.heads)
+        events = records.events
+        newest_first = np.lexsort((records.heads, -events["time"]))
         on_host = _from_sites(records, lambda _, site: site.on_host)
         warps = np.where(on_host, -1, events["block"] * 32 + events["thread"] // 32)
         _, last = np.unique(warps[newest_first], return_index=True)
@@ -184,7 +185,7 @@ class Log:
 
         `occurrence` counts the showings in a block; -1 is the last. Parts that were shown with
         `coords=` are put together, each element at its coordinate, across blocks too if their
-        coordinates differ. `thread` is needed where several threads each showed a tile of their own.
+        coordinates differ. `thread` chooses where several threads each showed their own tile.
 
         >>> @cute.jit
         ... def f(t: cute.Tensor):
@@ -260,7 +261,8 @@ def _common_type(columns: list[NDArray[Any]]) -> np.dtype[Any]:
 
 
 def _named_columns(records: Records, site: Site, rows: Any) -> dict[str, NDArray[Any]]:
-    staged, columns = iter(records.columns(site, rows)), {}
+    staged = iter(records.columns(site, rows))
+    columns: dict[str, NDArray[Any]] = {}
     for piece in site.pieces:
         if isinstance(piece, Field):
             column = next(staged) if piece.is_staged else _constant(piece)

@@ -18,7 +18,7 @@ from cute_utils.debug.sites import Reader, Site
 from cute_utils.debug.storage import from_json, site_id, to_json
 from cute_utils.errors import CuteUtilsError, LogError
 from cute_utils.record import DEFAULT_CAPACITY, wire
-from cute_utils.record.buffers import Buffer, DeviceBuffer, Slots
+from cute_utils.record.buffers import Buffer, DeviceBuffer
 from cute_utils.record.decoder import Records, decode
 from cute_utils.record.failures import failure_in
 from cute_utils.record.log import Log
@@ -51,22 +51,20 @@ def _wait() -> DriverError | None:
     return None
 
 
-def _peek(*, settled: bool) -> tuple[list[Slots], int]:
-    seen = [buffer.peek(settled=settled or buffer is not _device()) for buffer in _buffers]
-    return [area for areas, _ in seen for area in areas], sum(dropped for _, dropped in seen)
-
-
-def _decode(areas: list[Slots], dropped: int) -> Records:
-    slots = np.concatenate([np.empty((0, wire.SLOT_WORDS), np.uint32), *areas])
+def _read(older: Records | None, *, settled: bool, clear: bool = False) -> Records:
+    """What the buffers hold, after `older` records."""
+    areas, dropped = ([older.slots], older.dropped) if older else ([], 0)
+    for buffer in _buffers:
+        found, lost = buffer.read(settled=settled or buffer is not _device(), clear=clear)
+        areas, dropped = [*filter(len, found), *areas], dropped + lost
+    none = np.empty((0, wire.SLOT_WORDS), np.uint32)
+    slots = areas[0] if len(areas) == 1 else np.concatenate([none, *areas])
     return decode(slots, dict(_sites), dropped, int(os.environ.get("RANK", "0")))
 
 
-def _drain(capacity: int, older: list[Slots], dropped: int, *, settled: bool) -> Records:
-    """Empty the buffers into records, which follow `older` ones, and open them again."""
-    areas, lost = _peek(settled=settled)
-    records = _decode([*areas, *older], dropped + lost)
-    for area in areas:
-        area[:] = 0
+def _drain(older: Records | None, capacity: int, *, settled: bool = True) -> Records:
+    """Empty the buffers, and open them again with `capacity`. A GPU that has faulted stays shut."""
+    records = _read(older, settled=settled, clear=True)
     for buffer in _buffers:
         if settled or buffer is not _device():
             buffer.open(capacity)
@@ -121,11 +119,12 @@ class Recording:
             raise TypeError(f"capacity is a number of bytes; got {type(capacity).__name__}.")
         if not 0 < capacity <= wire.LARGEST_CAPACITY:
             raise ValueError(f"capacity must be from 1 byte to 32 GiB; got {capacity}.")
-        self._capacity = int(capacity)
-        self.barrier_timeout_ms = (
+        self._capacity: int = int(capacity)
+        self.barrier_timeout_ms: float | None = (
             None if barrier_timeout_ms is None else settings.check_timeout(barrier_timeout_ms)
         )
-        self._patches = contextlib.ExitStack()
+        self._patches: contextlib.ExitStack = contextlib.ExitStack()
+        self._older: Records | None = None  # what it held when a block inside it opened
         self._thread: int | None = None
 
     def __str__(self) -> str:
@@ -151,8 +150,9 @@ class Recording:
         with _lock:
             if isinstance(self._log._source, Records):  # the block has closed in another thread
                 return self._log._source
-            areas, lost = _peek(settled=settled) if _open[-1:] == [self] else ([], 0)
-            return _decode([*areas, *self._older], self._dropped + lost)
+            if self._older is not None and _open[-1] is not self:
+                return self._older
+            return _read(self._older, settled=settled)
 
     def __enter__(self) -> Log:
         if self in _open:
@@ -173,14 +173,12 @@ class Recording:
             _use_device(0, start_driver=False)
             outer = _open[-1] if _open else None
             if outer is None:
-                _report_strays(_drain(0, [], 0, settled=True))
+                _report_strays(_drain(None, 0))
             else:
-                before = _drain(0, outer._older, outer._dropped, settled=True)
-                outer._older, outer._dropped = [before.slots], before.dropped
+                outer._older = _drain(outer._older, 0)
                 self.barrier_timeout_ms = self.barrier_timeout_ms or outer.barrier_timeout_ms
             self._open_buffers(outer)
-            self._older: list[Slots] = []
-            self._dropped, self._thread = 0, threading.get_ident()
+            self._thread = threading.get_ident()
             self._log = Log(self._read_so_far)
             _open.append(self)
             settings.use_sinks(_open)
@@ -211,12 +209,11 @@ class Recording:
             _open.remove(self)
             settings.use_sinks(_open)
             if interrupted:
-                areas, lost = _peek(settled=False)
-                records = _decode([*areas, *self._older], self._dropped + lost)
+                records = _read(self._older, settled=False)
             else:
                 capacity = _open[-1]._capacity if _open else 0
-                records = _drain(capacity, self._older, self._dropped, settled=fault is None)
-            self._log._source, self._older = records, []
+                records = _drain(self._older, capacity, settled=fault is None)
+            self._log._source, self._older = records, None
         failure = None if interrupted else failure_in(self._log, fault)
         if failure is not None and not isinstance(error, type(failure)):
             raise failure from fault or error
@@ -228,7 +225,7 @@ class Recording:
 
 def _at_exit() -> None:
     if not _open:
-        _report_strays(_drain(0, [], 0, settled=_wait() is None))
+        _report_strays(_drain(None, 0, settled=_wait() is None))
 
 
 def _after_fork() -> None:
@@ -236,7 +233,7 @@ def _after_fork() -> None:
     global _lock
     _lock = threading.RLock()
     del _buffers[1:]
-    records = _drain(0, [], 0, settled=True) if _open else None
+    records = _drain(None, 0) if _open else None
     for recording in _open[::-1]:
         recording._patches.close()
         if records is not None:

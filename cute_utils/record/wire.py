@@ -1,6 +1,6 @@
 """The binary form of a record, and where records go. The writer and the decoder share this.
 
-A record is one or more slots of eight 32-bit words, at consecutive addresses:
+A record is one or more consecutive slots of eight 32-bit words:
 
 | word | first slot                                         | later slots |
 | ---- | -------------------------------------------------- | ----------- |
@@ -18,7 +18,11 @@ The values are the site's staged ones, each in whole words, lowest first. A tile
 in slots of their own, first mode fastest, as many whole elements to a slot as fit.
 
 Slots are handed out from the top of an area down. One atomic add then both reserves a record and,
-by the sign of the result, says whether it fits, so a kernel needs no capacity.
+by the sign of the result, says whether it fits, so a kernel needs no capacity. A slot
+that was reserved and never used stays zero.
+
+In the buffer, each page holds the first halves of 128 slots and then their second halves. A warp's
+store of 16 bytes a lane is then one run of memory, which crosses the bus four times as fast.
 
 Saved logs hold these slots: a change here is a new version in `files`, and a new address below.
 """
@@ -30,6 +34,7 @@ from cute_utils.debug.sites import Site, Tile
 from cute_utils.debug.storage import staged_values
 
 SLOT_WORDS, SLOT_BYTES = 8, 32
+HALF_BYTES, PAGE_SLOTS = 16, 128
 HEADER_WORDS = 5
 COUNT_MASK, HEAD, MORE, SITE_SHIFT = 7, 8, 16, 4
 

@@ -73,7 +73,7 @@ def test_an_f_string_message_with_a_staged_value_says_how_to_pass_it():
     def f(n: Int32):
         cu.device_assert(n > 0, f"n={n}")
 
-    with pytest.raises(cu.FormatError, match='as in "n={}", n'):
+    with pytest.raises(cu.FormatError, match=r'as in "n=\{\}", n'):
         f(1)
 
 

@@ -131,7 +131,8 @@ def test_nothing_outside_valid_is_read(tmp_path):
         half = len(pages) // 2
         edge = pages[half - 4 * 64 - 7 :]
         edge[: 4 * 64 + 7] = np.arange(4 * 64 + 7)
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(pages[half:].ctypes.data), mmap.PAGESIZE, 0)
+        guard = ctypes.c_void_p(pages[half:].ctypes.data)
+        assert not ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0)
 
         def body(p, m):
             tile = cute.make_tensor(p, cute.make_layout((128, 64), stride=(64, 1)))

@@ -39,7 +39,8 @@ def test_a_million_failing_threads_give_a_few_reports_and_a_trap(tmp_path):
     run_kernel(body, np.array([0.5]), grid=4096, block=256)
     """
     result = run_script(tmp_path, HEAD + body)
-    pattern = r"script.py:15 \[B\((\d+),0,0\) WG\d W\d T(\d+)\] assertion `i < 40` failed: i=(\d+) x=0.5 \(hint: launch fewer\)"
+    pattern = r"script.py:15 \[B\((\d+),0,0\) WG\d W\d T(\d+)\] "
+    pattern += r"assertion `i < 40` failed: i=(\d+) x=0.5 \(hint: launch fewer\)"
     reports = [re.fullmatch(pattern, line) for line in result.stdout.splitlines()]
     assert 1 <= len(reports) <= 4, result
     assert all(int(r[1]) * 256 + int(r[2]) == int(r[3]) >= 40 for r in reports)
@@ -52,7 +53,8 @@ def test_a_recorded_assert_is_an_exception_even_when_the_log_is_full(tmp_path):
     def body(t):
         cu.printf("{}", cu.grid(1), where=cu.everywhere)
         cu.syncthreads()
-        cu.assert_finite(t[cu.thread_index(), None].load(), cute.make_identity_tensor(t.shape)[cu.thread_index(), None])
+        row = (cu.thread_index(), None)
+        cu.assert_finite(t[row].load(), cute.make_identity_tensor(t.shape)[row])
     a = np.zeros((128, 4), np.float32)
     a[77, 2] = np.nan
     error = failing(body, a, capacity=32 * 100, block=128)
@@ -69,7 +71,8 @@ def test_no_record_that_a_trap_cut_short_is_read_as_data(tmp_path):
     @cute.jit
     def body():
         for k in range(1000):
-            cu.printf("{}", tuple(cu.grid(1) + k + j for j in range(20)), where=cu.everywhere, tag="w")
+            values = tuple(cu.grid(1) + k + j for j in range(20))
+            cu.printf("{}", values, where=cu.everywhere, tag="w")
             cu.device_assert(k < 3 or cu.grid(1) != 999)
     cu.configure(debug="w")
     log = failing(body, grid=264, block=256).log
@@ -105,7 +108,8 @@ def test_after_an_illegal_address_the_log_says_where_each_warp_was(tmp_path):
 
 def test_a_barrier_one_arrival_short_names_who_waits_where(tmp_path):
     body = """
-    error = failing(lambda: stuck(lambda mbar: cu.wait_barrier(mbar, 0, timeout_ms=50)), grid=100, block=128)
+    wait = lambda mbar: cu.wait_barrier(mbar, 0, timeout_ms=50)
+    error = failing(lambda: stuck(wait), grid=100, block=128)
     print(len(error.reports))
     """
     result = run_script(tmp_path, HEAD + STUCK + body)
@@ -177,10 +181,11 @@ def test_each_rank_under_torchrun_has_its_own_log(tmp_path):
     body = """
     import os, subprocess, sys
     if "RANK" in os.environ:
-        log = recorded(run_kernel, lambda n: cu.printf("{}", n, prefix=False), cutlass.Int32(10 + int(os.environ["RANK"])))
+        n = cutlass.Int32(10 + int(os.environ["RANK"]))
+        log = recorded(run_kernel, lambda n: cu.printf("{}", n, prefix=False), n)
         log.save("rank{rank}.npz")
     else:
-        launcher = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", "--master-port=29617"]
+        launcher = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
         subprocess.run([sys.executable, "-m", *launcher, "script.py"], check=True)
         print([(log.rank, str(log)) for log in map(cu.load_log, ["rank0.npz", "rank1.npz"])])
     """

@@ -50,6 +50,29 @@ def test_overflow_is_counted_exactly():
     assert np.array_equal(log.values("each")["i"], log.events["block"] * 256 + log.events["thread"])
 
 
+@cute.jit
+def mixed_loop():
+    for k in range(100):
+        cu.printf("{}", k, where=cu.per_warp, prefix=False)
+        cu.printf("{}", (k,) * 9, where=cu.per_warp, when=k % 7 == 6, prefix=False)
+        cu.printf("all {}", k, where=cu.everywhere, when=k == 50, prefix=False)
+
+
+def test_a_lane_that_takes_slots_in_batches_keeps_program_order():
+    expected = []
+    for k in range(100):
+        expected += [
+            str(k),
+            *[f"({','.join([str(k)] * 9)})"] * (k % 7 == 6),
+            *["all 50"] * (k == 50),
+        ]
+    log = recorded(run_kernel, mixed_loop, grid=8, block=64)
+    assert str(log.filter(thread=[0, 32])).splitlines() == expected * 16
+    with pytest.warns(RuntimeWarning, match="dropped"), cu.record(capacity=777 * 32) as full:
+        run_kernel(mixed_loop, grid=8, block=64)
+    assert (len(full) + full.dropped, full.incomplete) == (len(log), 0)
+
+
 def test_a_log_can_grow_between_blocks():
     handle = compiled()
     with cu.record(capacity=96 << 20) as log:

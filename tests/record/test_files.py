@@ -47,7 +47,8 @@ def test_loading_needs_no_dsl(log, tmp_path):
     script = """
         import subprocess, sys
         code = (
-            "import sys; sys.modules['cutlass'] = sys.modules['cuda'] = None; import cute_utils as cu;"
+            "import sys; sys.modules['cutlass'] = sys.modules['cuda'] = None;"
+            "import cute_utils as cu;"
             "log = cu.load_log('log.npz'); print(log); print(log.tile('t').sum())"
         )
         subprocess.run([sys.executable, "-c", code])
