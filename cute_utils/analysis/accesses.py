@@ -1,0 +1,227 @@
+"""An access as the instructions that make it: what each lane asks for, and how many bits of it.
+
+Values of a thread that are neighbours in memory make a vector, in whatever order they come, as the
+compiler would merge them. Each vector is one instruction, and one warp running it is a request.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from cute_utils.analysis.arguments import (
+    WARP,
+    WIDTHS,
+    StaticLayout,
+    is_atom,
+    one_of,
+    read_element_bits,
+    read_layout,
+)
+from cute_utils.analysis.threads import (
+    Integers,
+    by_thread,
+    check_size,
+    dealt_out,
+    gives_coordinates,
+)
+from cute_utils.errors import LayoutError
+from cute_utils.inttuple.dispatch import is_dsl, lowering
+from cute_utils.layout import ComposedLayout, Swizzle, size
+from cute_utils.layout.refusals import static_integer, wrong_kind
+
+MATRIX_OPS = ("ldmatrix", "stmatrix")
+MATRIX_ROWS = 8
+_WIDEST = 128
+_ACCESS = "a layout, an array of offsets, a TiledCopy or a TiledMma"
+
+
+@dataclass(frozen=True)
+class Requests:
+    """Request `r` is instruction `r % len(values)` of warp `r // len(values)`."""
+
+    #: The first element that each (request, lane) touches.
+    offsets: Integers
+    #: Whether each (request, lane) takes part.
+    active: Any
+    #: For each instruction, the value at the start of its vector.
+    values: Integers
+    op: str
+    element_bits: int
+    vector_bits: int
+
+    def place(self, request: int) -> tuple[int, int]:
+        """The warp of a request, and the first of its threads' values that it moves."""
+        warp, instruction = divmod(request, len(self.values))
+        return warp, int(self.values[instruction])
+
+    def units(self, bits: int) -> Integers:
+        """Where each lane's access starts, in units of `bits`."""
+        if bits >= self.element_bits:
+            return self.offsets // (bits // self.element_bits)
+        return self.offsets * (self.element_bits // bits)
+
+
+def distinct(groups: Integers, values: Integers) -> tuple[Integers, Integers]:
+    """Each pair of a group and a value, once."""
+    order = np.lexsort((values, groups))
+    groups, values = groups[order], values[order]
+    new = np.concatenate(([True], (np.diff(groups) != 0) | (np.diff(values) != 0)))
+    return groups[new], values[new]
+
+
+def _integer_layout(function: str, name: str, value: Any, wanted: str, swizzled: bool) -> Any:
+    layout = read_layout(function, name, value, wanted)
+    if gives_coordinates(layout):
+        raise LayoutError(f"{function}: {name} is {layout}, which gives coordinates, not offsets.")
+    if not swizzled and isinstance(layout, ComposedLayout) and isinstance(layout.inner, Swizzle):
+        return ComposedLayout(Swizzle(0, 0, 0), layout.offset, layout.outer)
+    return layout
+
+
+def _listed(function: str, access: Any, swizzled: bool) -> Integers:
+    if not isinstance(access, list | range | np.ndarray):
+        return by_thread(function, _integer_layout(function, "access", access, _ACCESS, swizzled))
+    array = np.asarray(access)
+    if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
+        raise wrong_kind(function, "access", access, "integers by thread, or by thread and value")
+    return array.astype(np.int64).reshape(len(array), -1)
+
+
+def _copied_bits(function: str, copied: int | None, given: Any) -> Any:
+    if None not in (copied, given) and copied != given:
+        raise LayoutError(
+            f"{function}: element_bits is {given}, but the TiledCopy copies elements of {copied}."
+        )
+    return given if copied is None else copied
+
+
+def _through(function: str, tile: StaticLayout, indices: Integers) -> Integers:
+    check_size(function, tile, size(tile))
+    if (stray := np.argwhere((indices < 0) | (indices >= size(tile)))).size:
+        thread, value = stray[0]
+        raise LayoutError(
+            f"{function}: value {value} of thread {thread} has the index {indices[thread, value]}, "
+            f"which is outside the {size(tile)} elements of the tile {tile}."
+        )
+    return tile.offsets().ravel(order="F")[indices]
+
+
+def _why_no_vector(offsets: Integers, length: int) -> str | None:
+    """What keeps each run of `length` values from being one instruction."""
+    threads, values = offsets.shape
+    if values % length:
+        return f"each thread has {values} values, which is not a multiple of {length}"
+    runs = offsets.reshape(threads, -1, length)
+    wrong = (runs != runs[..., :1] // length * length + np.arange(length)).any(axis=-1)
+    if not wrong.any():
+        return None
+    thread, run = np.argwhere(wrong)[0]
+    return (
+        f"thread {thread} has the offsets {', '.join(map(str, runs[thread, run, :16]))} from value "
+        f"{run * length} on, which are not {length} in a row from a multiple of {length}"
+    )
+
+
+def _vectors(
+    function: str, offsets: Integers, bits: int, given: Any, widest: int
+) -> tuple[int, Integers]:
+    """How many bits a vector has, and the value at the start of each."""
+    widths = [width for width in WIDTHS[::-1] if width >= bits]
+    if given is None:
+        widths = [width for width in widths if width <= max(widest, bits)]
+    else:
+        one_of(function, "vector_bits", static_integer(function, "vector_bits", given), widths)
+        widths = [int(given)]
+    for width in widths:
+        for order in (np.arange(offsets.shape[1]), np.argsort(offsets[0], kind="stable")):
+            if not _why_no_vector(offsets[:, order], width // bits):
+                return width, order[:: width // bits]
+    reason = _why_no_vector(offsets, widths[0] // bits)
+    raise LayoutError(f"{function}: this access cannot be {given} bits wide: {reason}.")
+
+
+def read_requests(
+    function: str,
+    space: str,
+    access: Any,
+    element_bits: Any,
+    tile: Any,
+    operand: str | None,
+    vector_bits: Any,
+    op: str | None = None,
+    matrices: Any = None,
+    *,
+    start: int = 0,
+    swizzled: bool = True,
+) -> Requests:
+    """The requests of an access to `space`. Unless `swizzled`, its swizzle is left out."""
+    memory = access if tile is None else tile
+    if tile is not None:
+        tile = _integer_layout(function, "tile", tile, "a layout or a tensor", swizzled)
+    if is_atom(access):
+        part = lowering("partitions").partition(function, access, operand, space)
+        if part.op is None:
+            raise LayoutError(
+                f"{function}: {part.name} is not moved by loads, stores or 8×8 matrix "
+                "instructions. What goes through a descriptor has no lanes to count."
+            )
+        if tile is None:
+            raise TypeError(f"{function}: give tile=, the tensor or layout that {part.name} is in.")
+        offsets = dealt_out(function, part, tuple(map(size, tile)))
+        op = op or part.op
+        vector_bits = part.vector_bits if vector_bits is None else vector_bits
+        matrices = part.matrices if matrices is None else matrices
+        element_bits = _copied_bits(function, part.element_bits, element_bits)
+    elif operand is not None:
+        raise TypeError(f"{function}: only a TiledMma or a TiledCopy has an operand to choose.")
+    else:
+        offsets = _listed(function, access, swizzled or tile is not None)
+    if tile is not None:
+        offsets = _through(function, tile, offsets)
+    offsets = offsets + start
+    bits = read_element_bits(function, element_bits, memory)
+    op = op or "load"
+    one_of(function, "op", op, ("load", "store", *MATRIX_OPS))
+
+    lanes = WARP
+    if op in MATRIX_OPS:
+        offsets, lanes = _matrix_rows(function, op, offsets, bits, vector_bits, matrices)
+        vector_bits = _WIDEST
+    elif matrices is not None:
+        raise TypeError(f"{function}: matrices is for ldmatrix and stmatrix, and op is {op!r}.")
+    aligned = lowering("partitions").alignment_bits(memory) if is_dsl(memory) else None
+    vector_bits, values = _vectors(function, offsets, bits, vector_bits, aligned or _WIDEST)
+
+    starts = offsets[:, values]
+    threads, instructions = starts.shape
+    padded = np.pad(starts, ((0, -threads % WARP), (0, 0)))
+    active = (np.arange(len(padded)) < threads) & (np.arange(len(padded)) % WARP < lanes)
+    return Requests(
+        padded.reshape(-1, WARP, instructions).transpose(0, 2, 1).reshape(-1, WARP),
+        active.reshape(-1, WARP).repeat(instructions, axis=0),
+        values,
+        op,
+        bits,
+        vector_bits,
+    )
+
+
+def _matrix_rows(
+    function: str, op: str, offsets: Integers, bits: int, vector_bits: Any, matrices: Any
+) -> tuple[Integers, int]:
+    """Every element of each thread's rows, and how many lanes of a warp name rows."""
+    matrices = 4 if matrices is None else static_integer(function, "matrices", matrices)
+    one_of(function, "matrices", matrices, (1, 2, 4))
+    if vector_bits not in (None, _WIDEST):
+        raise ValueError(f"{function}: a row of {op} has {_WIDEST} bits, not {vector_bits}.")
+    if len(offsets) % MATRIX_ROWS:
+        raise LayoutError(
+            f"{function}: {op} takes rows from {MATRIX_ROWS} threads for each matrix, "
+            f"and there are {len(offsets)} threads."
+        )
+    if offsets.shape[1] == 1:
+        offsets = offsets + np.arange(_WIDEST // bits)
+    lanes = MATRIX_ROWS * matrices
+    # What the other lanes hold is never read, so it need not be a row.
+    return np.where(np.arange(len(offsets))[:, None] % WARP < lanes, offsets, offsets[0]), lanes
