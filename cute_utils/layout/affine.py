@@ -131,20 +131,28 @@ class Layout(Constant):
         return offsets(self)
 
 
-# The slots' own setters get round `Constant.__setattr__` at a third of `object.__setattr__`'s cost.
+# A slot's own setter gets round `Constant.__setattr__` at a third of `object.__setattr__`'s cost.
 _set_shape = vars(Layout)["shape"].__set__
 _set_stride = vars(Layout)["stride"].__set__
 _set_modes = vars(Layout)["_modes"].__set__
-_new = object.__new__
+
+
+class _Draft(Constant):
+    """A `Layout` whose slots can still be assigned, which halves the cost of making one."""
+
+    __slots__ = Layout.__slots__
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
+    __delattr__ = object.__delattr__  # type: ignore[assignment]
 
 
 def assemble(shape: IntTuple, stride: XTuple) -> Layout:
     """A layout of parts that are known to be sound, such as those of other layouts."""
-    layout = _new(Layout)
-    _set_shape(layout, shape)
-    _set_stride(layout, stride)
-    _set_modes(layout, None)
-    return layout
+    layout: Any = _Draft()
+    layout.shape = shape
+    layout.stride = stride
+    layout._modes = None
+    layout.__class__ = Layout
+    return layout  # type: ignore[no-any-return]
 
 
 def flat_modes(layout: Layout) -> Modes:
@@ -184,7 +192,10 @@ def domain_size(layout: Layout) -> int:
 
 def has_basis(layout: Layout) -> bool:
     """Whether any stride is a basis stride."""
-    return any(type(step) is not int for _, step in flat_modes(layout))
+    for _, step in layout._modes or flat_modes(layout):
+        if type(step) is not int:
+            return True
+    return False
 
 
 def _check(shape: IntTuple, stride: XTuple, modes: Modes, room: int) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from cute_utils.errors import LayoutError
-from cute_utils.inttuple.arguments import MAX_DEPTH, IntTuple, Path
+from cute_utils.inttuple.arguments import MAX_DEPTH, IntTuple, Path, brief
 from cute_utils.layout.constant import Constant
 from cute_utils.layout.refusals import static_integer
 
@@ -29,7 +29,8 @@ class ScaledBasis(Constant):
         path = tuple(static_integer("ScaledBasis", "mode", step) for step in steps)
         if not 0 < len(path) <= MAX_DEPTH or min(path) < 0:
             raise LayoutError(
-                f"ScaledBasis: mode is {path}, and must be 1 to {MAX_DEPTH} indices, none negative."
+                f"ScaledBasis: mode is {brief(path)}, "
+                f"and must be 1 to {MAX_DEPTH} indices, none negative."
             )
         object.__setattr__(self, "value", static_integer("ScaledBasis", "value", value))
         object.__setattr__(self, "mode", path)

@@ -20,6 +20,10 @@ _Mode = tuple[int, int, int]
 """The size of a stride, the greatest coordinate, and what a unit of it adds to the index."""
 
 
+class TooIrregular(LayoutError):
+    """The search gave up. In general it is a subset-sum problem."""
+
+
 def _choices(mode: _Mode, others: list[_Mode], target: int) -> range:
     step, most, _ = mode
     reach = sum(stride * top for stride, top, _ in others)
@@ -60,7 +64,7 @@ class _Search:
         for x in choices:
             self.steps -= len(modes)
             if self.steps < 0:
-                raise LayoutError(
+                raise TooIrregular(
                     f"The modes of {self.layout} interleave too irregularly to tell "
                     "whether two offsets are the same."
                 )
@@ -97,7 +101,7 @@ def why_tangled(layout: Layout) -> str:
     """Why the modes of a layout, sorted by stride, do not each end before the next begins."""
     try:
         pair = collision(layout, broadcast=False)
-    except LayoutError:
+    except TooIrregular:
         pair = None
     if pair is None:
         return f"The modes of {layout} interleave: one begins before another has ended."

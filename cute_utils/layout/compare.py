@@ -1,5 +1,6 @@
 """Questions about the function that a layout is, whatever its spelling."""
 
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from operator import mul
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from cute_utils.errors import LayoutError
 from cute_utils.layout.affine import Layout, domain_size, flat_modes, has_basis
 from cute_utils.layout.basis import along, axis_and_value
-from cute_utils.layout.collisions import collision
+from cute_utils.layout.collisions import TooIrregular, collision
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.measures import span
 from cute_utils.layout.operands import AnyLayout, affine, operation
@@ -42,17 +43,20 @@ def is_injective(layout: AnyLayout) -> bool:
     (True, False)
     """
     outer = _outer("is_injective", "layout", layout)
-    if domain_size(outer) > span(outer) or collision(outer):
+    if domain_size(outer) > span(outer):
         return False
-    if isinstance(layout, Layout) or isinstance(layout.inner, Swizzle):
-        return True
-    inside = (
-        type(layout.offset) is int
-        and all(type(step) is int and step >= 0 for _, step in flat_modes(outer))
-        and 0 <= layout.offset <= domain_size(layout.inner) - span(outer)
-    )
-    if inside and not collision(layout.inner):
-        return True
+    with suppress(TooIrregular):
+        if collision(outer):
+            return False
+        if isinstance(layout, Layout) or isinstance(layout.inner, Swizzle):
+            return True
+        inside = (
+            type(layout.offset) is int
+            and all(type(step) is int and step >= 0 for _, step in flat_modes(outer))
+            and 0 <= layout.offset <= domain_size(layout.inner) - span(outer)
+        )
+        if inside and not collision(layout.inner):
+            return True
     values = _values("is_injective", layout).tolist()
     return len(set(map(tuple, values))) == len(values)
 

@@ -8,6 +8,8 @@ space between two, and a last one that repeats the whole. For `(2,2):(2,8)` in 3
     whose      fill   given  fill   given  repeat      complement = (2,2,2):(1,4,16)
 """
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from cute_utils import inttuple
@@ -17,9 +19,12 @@ from cute_utils.inttuple.dispatch import is_dsl, lowering
 from cute_utils.layout.affine import Layout, assemble, flat_modes, from_leaves
 from cute_utils.layout.basis import along, axis_and_value
 from cute_utils.layout.collisions import why_tangled
-from cute_utils.layout.construct import static_tuple
+from cute_utils.layout.construct import static_tuple, unit_strides
 from cute_utils.layout.operands import AnyLayout, Tiler, affine, operation
 from cute_utils.layout.refusals import MismatchError, Refusal, call_text, text
+
+Fill = Callable[[list[tuple[int, int]], IntTuple], Layout]
+"""From the strides and extents along one axis, and its cotarget, to their complement."""
 
 _ceil_div = inttuple.ceil_div
 
@@ -61,23 +66,33 @@ def _fill(steps: list[tuple[int, int]], cotarget: IntTuple, padded: bool) -> Lay
 
 
 def _fill_axes(
-    steps: list[tuple[Path, int, int]], cotarget: IntTuple, padded: bool, axis: Path
+    steps: list[tuple[Path, int, int]], cotarget: IntTuple, fill: Fill, axis: Path
 ) -> Layout:
     """The complement along `axis`, of the basis strides that lead through it."""
     below = [path[len(axis)] for path, _, _ in steps if path != axis]
     if not below:
         moving = [(step, extent) for _, step, extent in steps if step and extent > 1]
-        flat = _fill(moving, cotarget, padded)
+        flat = fill(moving, cotarget)
+        if type(flat.shape) is int and flat.shape == 1:  # It keeps a stride with which to go on.
+            return assemble(1, along(axis, max((d * n for d, n in moving), default=1)))
         return assemble(flat.shape, transform_leaf(lambda x: along(axis, x), flat.stride))
     if len(below) < len(steps):
         raise _NoFill("Its strides step along both an axis and a part of it.")
     targets = wrap(cotarget)
     targets += (1,) * (max(below) + 1 - len(targets))
     modes = [
-        _fill_axes([s for s in steps if s[0][len(axis)] == index], target, padded, axis + (index,))
+        _fill_axes([s for s in steps if s[0][len(axis)] == index], target, fill, axis + (index,))
+        if index <= max(below)
+        else assemble(target, unit_strides(target, axis + (index,)))
         for index, target in enumerate(targets)
     ]
     return assemble(tuple(m.shape for m in modes), tuple(m.stride for m in modes))
+
+
+def complete_by_axis(layout: Layout, cotarget: IntTuple, fill: Fill) -> Layout:
+    """The complement of basis strides, given a way to `fill` one axis."""
+    steps = [(*axis_and_value(step), extent) for extent, step in flat_modes(layout) if step != 0]
+    return _fill_axes(steps, cotarget, fill, ())
 
 
 def complete(layout: Layout, cotarget: IntTuple, padded: bool = False) -> Layout:
@@ -86,8 +101,7 @@ def complete(layout: Layout, cotarget: IntTuple, padded: bool = False) -> Layout
     try:
         for extent, step in flat_modes(layout):
             if type(step) is not int:
-                axes = [(*axis_and_value(d), n) for n, d in flat_modes(layout) if d != 0]
-                return _fill_axes(axes, cotarget, padded, ())
+                return complete_by_axis(layout, cotarget, partial(_fill, padded=padded))
             if step and extent > 1:
                 steps.append((step, extent))
         return _fill(steps, cotarget, padded)

@@ -12,22 +12,24 @@ quick walk checks both as it goes. Whatever it cannot vouch for is decided by `c
 """
 
 from itertools import pairwise
+from operator import neg
 from typing import Any
 
-from cute_utils.inttuple import unflatten, wrap
+from cute_utils.inttuple import transform_leaf, unflatten, wrap
 from cute_utils.inttuple.arguments import Irregular, Path, XTuple
-from cute_utils.layout.affine import Layout, assemble, domain_size, flat_modes, from_leaves
+from cute_utils.layout.affine import Layout, assemble, flat_modes, from_leaves
 from cute_utils.layout.basis import along, axis_and_value
 from cute_utils.layout.carries import Box, Undecided, first_failure, image
 from cute_utils.layout.composed import ComposedLayout, add
+from cute_utils.layout.measures import span
 from cute_utils.layout.operands import (
     AnyLayout,
+    Parts,
     Tiler,
     affine,
-    facing,
-    on_outer,
+    as_layout,
     operation,
-    read_tiler,
+    tile_with,
 )
 from cute_utils.layout.refusals import Refusal, call_text, text
 from cute_utils.layout.simplify import coalesced, merge
@@ -38,6 +40,8 @@ _SHOWN = 8
 
 def digits(layout: Layout) -> tuple[list[int], list[Any]]:
     """A layout coalesced, less its last extent: that mode has no end, even if its extent is 1."""
+    if type(layout.shape) is int:
+        return [], [layout.stride]
     modes = flat_modes(layout) or [(1, 0)]
     if modes[-1][0] == 1:
         modes = [*modes[:-1], (2, modes[-1][1])]
@@ -96,7 +100,8 @@ def compose(a: Layout, b: Layout) -> Layout:
     extents, strides = digits(a)
     try:
         if type(b.shape) is tuple:
-            return assemble(*_walk(b.shape, b.stride, extents, strides, extents.copy()))
+            shape, stride = _walk(b.shape, b.stride, extents, strides, extents.copy())
+            return assemble(shape, stride)
         (shape,), (stride,) = _walk((b.shape,), (b.stride,), extents, strides, extents.copy())
         return assemble(shape, stride)
     except Irregular:
@@ -155,7 +160,9 @@ def _compose_exactly(call: str, a: Layout, box: Box) -> list[Layout]:
         for count, step in cut:
             moves = image(extents, strides, step)
             if len(moves) > 1 and count > 1:
-                reason = f"A step of {step} moves by {text(a(step))}, along more than one axis."
+                reason = (
+                    f"A step of {step} moves by {text(_at(a, step))}, along more than one axis."
+                )
                 raise Refusal(call, reason)
             steps.append(along(*moves.popitem()) if moves else 0)
         results.append(from_leaves([count for count, _ in cut], steps))
@@ -179,14 +186,19 @@ def cut_mode(call: str, a: Layout, count: int, step: int) -> Box:
     return pieces
 
 
+def _at(a: Layout, index: int) -> Any:
+    """`a(index)`. A negative stride walks back from 0 as a positive one walks on, as in CuTe."""
+    return a(index) if index >= 0 else transform_leaf(neg, a(-index))
+
+
 def _no_layout(call: str, a: Layout, count: int, step: int, index: int) -> Refusal:
     """The refusal of a mode whose offsets leave every pattern at `index`."""
-    offsets = ", ".join(text(a(i * step)) for i in range(min(count, _SHOWN)))
-    if count > _SHOWN:
-        offsets += ", ..."
+    offsets = ", ".join(text(_at(a, i * step)) for i in range(min(count, _SHOWN)))
     if index >= _SHOWN:
-        before, at = text(a((index - 1) * step)), text(a(index * step))
-        offsets += f", and go from {before} to {at} at index {index}"
+        before, at = text(_at(a, (index - 1) * step)), text(_at(a, index * step))
+        offsets += f", ..., and go from {before} to {at} at index {index}"
+    elif count > _SHOWN:
+        offsets += " and so on"
     return Refusal(call, _why_no_cut(a, count, abs(step)), f"The offsets would be {offsets}.")
 
 
@@ -229,23 +241,19 @@ def _why_not_additive(a: Layout, cuts: list[Box], point: list[int]) -> list[str]
     parts = [part for part in parts if part]
     naive: Any = 0
     for part in parts:
-        naive = add(naive, a(part))
+        naive = add(naive, _at(a, part))
     return [
         f"The modes of the second layout add up to a carry between the modes of {a}.",
         f"At index {index} they give {' + '.join(map(str, parts))}, whose offset is "
-        f"{text(a(sum(parts)))}; mode by mode it would be {text(naive)}.",
+        f"{text(_at(a, sum(parts)))}; mode by mode it would be {text(naive)}.",
     ]
 
 
-def _compose_tiler(layout: Layout, tiler: Tiler) -> Layout:
-    if type(tiler) is not tuple:
-        return layout if tiler is None else compose(layout, tiler)
-    shapes, strides = facing("composition", layout, tiler)
-    modes = [
-        _compose_tiler(assemble(shapes[index], strides[index]), part)
-        for index, part in enumerate(tiler)
-    ]
-    return assemble(tuple([m.shape for m in modes]), tuple([m.stride for m in modes]))
+def _compose_mode(shape: XTuple, stride: XTuple, tile: Layout | int) -> Parts:
+    if type(shape) is int and type(tile) is int:
+        return tile, stride if tile > 1 else 0
+    result = compose(assemble(shape, stride), as_layout(tile))
+    return result.shape, result.stride
 
 
 def _move_swizzle(a: Layout, b: ComposedLayout) -> Swizzle:
@@ -255,9 +263,11 @@ def _move_swizzle(a: Layout, b: ComposedLayout) -> Swizzle:
         raise Refusal(call, "Only a swizzle with an offset of 0 can be moved through a layout.")
     if not swizzle.bits:
         return swizzle
+    if any(step < 0 for _, step in flat_modes(b.outer)):
+        raise Refusal(call, "A swizzle of negative offsets cannot be moved through a layout.")
     width, gap = 1 << swizzle.bits, 1 << abs(swizzle.shift) - swizzle.bits
-    rest = -(-domain_size(a) // (width * gap * width << swizzle.base))
-    parts = list(compose(a, Layout((1 << swizzle.base, width, gap, width, 2 * rest))))
+    rest = -(-span(b.outer) // (width * gap * width << swizzle.base))
+    parts = list(compose(a, Layout((1 << swizzle.base, width, gap, width, rest))))
     for index in (1, 3):
         step = parts[index].stride
         others = [m for part in parts if part is not parts[index] for m in flat_modes(part)]
@@ -292,8 +302,11 @@ def composition(lhs: AnyLayout, rhs: Tiler, *, loc: Any = None, ip: Any = None) 
       Stride 3 crosses the end of mode 0 (extent 4), and neither divides the other.
       The offsets would be 0, 12, 9, 6.
     """
-    if type(lhs) is Layout and type(rhs) is Layout:
-        return compose(lhs, rhs)
+    if type(lhs) is Layout:
+        if type(rhs) is Layout:
+            return compose(lhs, rhs)
+        if type(rhs) is tuple:
+            return tile_with("composition", "lhs", lhs, rhs, _compose_mode)
     if isinstance(lhs, Swizzle):
         return ComposedLayout(lhs, 0, affine("composition", "rhs", rhs))
     if isinstance(rhs, Swizzle):
@@ -301,4 +314,4 @@ def composition(lhs: AnyLayout, rhs: Tiler, *, loc: Any = None, ip: Any = None) 
     if isinstance(rhs, ComposedLayout):
         lhs = affine("composition", "lhs", lhs)
         return ComposedLayout(_move_swizzle(lhs, rhs), 0, compose(lhs, rhs.outer))
-    return on_outer("composition", "lhs", lhs, _compose_tiler, read_tiler("composition", rhs))
+    return tile_with("composition", "lhs", lhs, rhs, _compose_mode)

@@ -5,7 +5,7 @@ from typing import Any
 
 from cute_utils.errors import LayoutError
 from cute_utils.inttuple import product, unflatten
-from cute_utils.inttuple.arguments import IntTuple, Path, XTuple, read_integers
+from cute_utils.inttuple.arguments import IntTuple, Irregular, Path, XTuple, read_integers
 from cute_utils.inttuple.dispatch import holds_dsl
 from cute_utils.layout.affine import Layout, assemble
 from cute_utils.layout.basis import along
@@ -20,8 +20,12 @@ def static_tuple(function: str, name: str, value: object, least: int | None = No
     """An argument as plain tuples of ints, none below `least`."""
     if type(value) is int and value > 0:
         return value
-    if type(value) is tuple and all(type(leaf) is int and leaf > 0 for leaf in value):
-        return value
+    if type(value) is tuple:
+        for leaf in value:
+            if type(leaf) is not int or leaf < (least or 0):
+                break
+        else:
+            return value
     value = read_integers(function, name, value, least)
     if holds_dsl(value):
         raise wrong_kind(function, name, value, "static")
@@ -60,10 +64,35 @@ def make_ordered_layout(
     >>> print(cu.make_ordered_layout((4, 8, 2), (1, 0, 2)))
     (4,8,2):(8,1,32)
     """
+    if type(shape) is tuple and type(order) is tuple and len(shape) == len(order):
+        try:
+            return _ordered_leaves(shape, order)
+        except Irregular:
+            pass
     shape = static_tuple("make_ordered_layout", "shape", shape, 1)
     order = static_tuple("make_ordered_layout", "order", order)
     check_profile("make_ordered_layout", "order", order, shape)
     return ordered("make_ordered_layout", shape, order)
+
+
+def _ordered_leaves(shape: tuple[Any, ...], order: tuple[Any, ...]) -> Layout:
+    """The quick way, for a flat shape whose order is a permutation of 0, 1, 2, ..."""
+    strides = [0] * len(shape)
+    step = 1
+    for place in order:
+        if type(place) is not int:
+            raise Irregular
+    for place in range(len(shape)):
+        if place not in order:
+            raise Irregular
+        index = order.index(place)
+        extent = shape[index]
+        if type(extent) is not int or extent < 1:
+            raise Irregular
+        if extent > 1:
+            strides[index] = step
+            step *= extent
+    return assemble(shape, tuple(strides))
 
 
 def _places(shape: IntTuple, order: IntTuple) -> Iterator[tuple[int, IntTuple]]:
@@ -76,6 +105,11 @@ def _places(shape: IntTuple, order: IntTuple) -> Iterator[tuple[int, IntTuple]]:
 
 def ordered(function: str, shape: IntTuple, order: IntTuple) -> Layout:
     """`make_ordered_layout` of arguments that have been read."""
+    if type(order) is tuple:
+        try:
+            return _ordered_leaves(shape, order)
+        except Irregular:
+            pass
     parts = list(_places(shape, order))
     strides: list[IntTuple] = [0] * len(parts)
     step, taken = 1, None
@@ -97,6 +131,13 @@ def _scaled(stride: IntTuple, step: int) -> IntTuple:
     return tuple([_scaled(s, step) for s in stride]) if type(stride) is tuple else stride * step
 
 
+def unit_strides(shape: IntTuple, axis: Path) -> XTuple:
+    """The strides of the identity on a shape that is the part `axis` of another."""
+    if type(shape) is tuple:
+        return tuple(unit_strides(mode, axis + (index,)) for index, mode in enumerate(shape))
+    return along(axis, 1)
+
+
 @operation
 def make_identity_layout(shape: IntTuple, *, loc: Any = None, ip: Any = None) -> AnyLayout:
     """The layout that gives back each coordinate, through basis strides.
@@ -107,14 +148,8 @@ def make_identity_layout(shape: IntTuple, *, loc: Any = None, ip: Any = None) ->
     >>> print(identity, identity(13))
     (4,8):(1@0,1@1) (1, 3)
     """
-
-    def units(part: IntTuple, axis: Path) -> XTuple:
-        if type(part) is tuple:
-            return tuple(units(mode, axis + (index,)) for index, mode in enumerate(part))
-        return along(axis, 1)
-
     shape = static_tuple("make_identity_layout", "shape", shape, 1)
-    return assemble(shape, units(shape, ()))
+    return assemble(shape, unit_strides(shape, ()))
 
 
 @operation

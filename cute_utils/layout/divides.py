@@ -1,6 +1,5 @@
 """Dividing a layout into tiles: its composition with a tiler beside the tiler's complement."""
 
-from collections.abc import Callable
 from typing import Any
 
 from cute_utils.inttuple.arguments import XTuple
@@ -8,17 +7,13 @@ from cute_utils.layout import regroup
 from cute_utils.layout.affine import Layout, assemble, domain_size, flat_modes, has_basis
 from cute_utils.layout.complements import complete
 from cute_utils.layout.compose import compose
-from cute_utils.layout.operands import AnyLayout, Tiler, by_mode, on_outer, operation, read_tiler
+from cute_utils.layout.operands import AnyLayout, Parts, Tiler, as_layout, operation, tile_with
 from cute_utils.layout.refusals import Refusal
 from cute_utils.layout.simplify import coalesced
 
 
 def divide(layout: Layout, tile: Layout) -> Layout:
     """`logical_divide` of two plain layouts."""
-    if type(layout.stride) is int and type(tile.stride) is int and tile.stride == 1:
-        # A run of a single mode is what most tilers ask for, and it cannot fail.
-        count, step = -(-layout.shape // tile.shape), layout.stride
-        return assemble((tile.shape, count), (step, step * tile.shape if count > 1 else 0))
     rest = complete(tile, layout.shape if has_basis(tile) else domain_size(layout))
     tiles = assemble((tile.shape, rest.shape), (tile.stride, rest.stride))
     try:
@@ -30,21 +25,13 @@ def divide(layout: Layout, tile: Layout) -> Layout:
         return compose(coalesced(layout), tiles)
 
 
-def tile_with(
-    layout: Layout,
-    tiler: Tiler,
-    function: str,
-    step: Callable[[Layout, Layout], Layout],
-    form: Callable[[XTuple, Tiler], XTuple],
-) -> Layout:
-    """A divide or a product, in one of the forms of `regroup`."""
-    logical = by_mode(layout, tiler, function, step)
-    return assemble(form(logical.shape, tiler), form(logical.stride, tiler))
-
-
-def _divide_as(function: str, target: AnyLayout, tiler: Tiler, form: Any) -> AnyLayout:
-    tiler = read_tiler(function, tiler)
-    return on_outer(function, "target", target, tile_with, tiler, function, divide, form)
+def _divide_mode(shape: XTuple, stride: XTuple, tile: Layout | int) -> Parts:
+    run = tile if isinstance(tile, int) else tile.shape if tile.stride == 1 else 0
+    if run and type(stride) is int:  # Most tilers ask for a run of one mode, which cannot fail.
+        count = -(-shape // run)
+        return (run, count), (stride if run > 1 else 0, stride * run if count > 1 else 0)
+    result = divide(assemble(shape, stride), as_layout(tile))
+    return result.shape, result.stride
 
 
 @operation
@@ -63,8 +50,7 @@ def logical_divide(
     """
     if type(target) is Layout and type(tiler) is Layout:
         return divide(target, tiler)
-    tiler = read_tiler("logical_divide", tiler)
-    return on_outer("logical_divide", "target", target, by_mode, tiler, "logical_divide", divide)
+    return tile_with("logical_divide", "target", target, tiler, _divide_mode)
 
 
 @operation
@@ -76,7 +62,7 @@ def zipped_divide(target: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any =
     >>> print(cu.zipped_divide(cu.Layout((8, 12), (12, 1)), (2, 4)))
     ((2,4),(4,3)):((12,1),(24,4))
     """
-    return _divide_as("zipped_divide", target, tiler, regroup.zipped)
+    return tile_with("zipped_divide", "target", target, tiler, _divide_mode, regroup.zipped)
 
 
 @operation
@@ -88,7 +74,7 @@ def tiled_divide(target: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = 
     >>> print(cu.tiled_divide(cu.Layout((8, 12), (12, 1)), (2, 4)))
     ((2,4),4,3):((12,1),24,4)
     """
-    return _divide_as("tiled_divide", target, tiler, regroup.tiled)
+    return tile_with("tiled_divide", "target", target, tiler, _divide_mode, regroup.tiled)
 
 
 @operation
@@ -100,4 +86,4 @@ def flat_divide(target: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = N
     >>> print(cu.flat_divide(cu.Layout((8, 12), (12, 1)), (2, 4)))
     (2,4,4,3):(12,1,24,4)
     """
-    return _divide_as("flat_divide", target, tiler, regroup.flat)
+    return tile_with("flat_divide", "target", target, tiler, _divide_mode, regroup.flat)

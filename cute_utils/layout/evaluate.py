@@ -44,6 +44,23 @@ def quick_index(index: int, modes: Modes) -> int:
     return offset + index * extent * step if index else offset
 
 
+def _split_offset(index: int, shape: XTuple, stride: XTuple) -> int:
+    """`quick_index` of a tuple of modes, which are gathered only if they nest or run out."""
+    offset = mode = 0
+    rest = index
+    for step in stride:
+        if type(step) is not int:
+            break
+        extent = shape[mode]
+        mode += 1
+        offset += rest % extent * step
+        rest //= extent
+    else:
+        if not rest:
+            return offset
+    return quick_index(index, gather_modes(shape, stride, []))
+
+
 def quick_offset(coord: XTuple, shape: XTuple, stride: XTuple) -> int:
     """The offset of a tuple of static integers, under integer strides."""
     if type(coord) is not tuple or type(shape) is not tuple or len(coord) != len(shape):
@@ -56,11 +73,30 @@ def quick_offset(coord: XTuple, shape: XTuple, stride: XTuple) -> int:
         elif type(step) is int:
             offset += part * step
         elif type(step) is tuple:
-            offset += quick_index(part, gather_modes(shape[mode], step, []))
+            offset += _split_offset(part, shape[mode], step)
         else:
             raise Irregular
         mode += 1
     return offset
+
+
+def quick_slice(coord: XTuple, shape: XTuple, stride: XTuple) -> tuple[XTuple, XTuple]:
+    """The shape and the stride of the modes that face None in a tuple of ints and Nones."""
+    if type(coord) is not tuple or type(shape) is not tuple or len(coord) != len(shape):
+        raise Irregular
+    shapes: XTuple = ()
+    strides: XTuple = ()
+    mode = 0
+    for part in coord:
+        if part is None:
+            shapes += (shape[mode],)
+            strides += (stride[mode],)
+        elif type(part) is not int:
+            extents, steps = quick_slice(part, shape[mode], stride[mode])
+            shapes += extents
+            strides += steps
+        mode += 1
+    return shapes, strides
 
 
 def check_profile(

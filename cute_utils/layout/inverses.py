@@ -4,7 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 from cute_utils.inttuple.arguments import Path
-from cute_utils.layout.affine import Layout, assemble, domain_size, flat_modes, from_leaves
+from cute_utils.layout.affine import (
+    Layout,
+    assemble,
+    domain_size,
+    flat_modes,
+    from_leaves,
+    has_basis,
+)
 from cute_utils.layout.basis import axis_and_value
 from cute_utils.layout.collisions import why_tangled
 from cute_utils.layout.compose import compose
@@ -21,14 +28,12 @@ _Steps = list[tuple[int, int, int]]
 def _invert(function: str, layout: Layout, invert: Callable[[Layout, _Steps], Layout]) -> Layout:
     """An inverse of the coalesced modes. With basis strides, there is one for each axis."""
     steps = []
-    place, plain = 1, True
+    place = 1
     for extent, stride in zip(*merge(flat_modes(layout)), strict=True):
-        if type(stride) is not int:
-            plain = False
         if stride != 0:
             steps.append((stride, place, extent))
         place *= extent
-    if plain:
+    if not has_basis(layout):
         steps.sort()
         return invert(layout, steps)
 

@@ -1,11 +1,13 @@
 """Sizes and coordinates. Those that tuples have too pass tuples on to `inttuple`."""
 
+from math import prod
 from typing import Any
 
 from cute_utils import inttuple
 from cute_utils.inttuple.arguments import IntTuple, Path, XTuple, check_dtype, shape_of
 from cute_utils.inttuple.dispatch import is_dsl, lower, lowering
-from cute_utils.layout.affine import Layout, domain_size, flat_modes
+from cute_utils.layout.affine import Layout, flat_modes
+from cute_utils.layout.basis import axis_and_value
 from cute_utils.layout.composed import ComposedLayout, add
 from cute_utils.layout.evaluate import offset_of
 from cute_utils.layout.modes import get
@@ -26,7 +28,10 @@ def size(a: XTuple, mode: Any = None, *, dtype: Any = None, loc: Any = None, ip:
     """
     if type(a) is not tuple and type(a) is not int:
         if type(a) is Layout and mode is None and dtype is None:
-            return domain_size(a)
+            count = 1
+            for extent, _ in a._modes or flat_modes(a):
+                count *= extent
+            return count
         if mode is None and is_dsl(a) and lowering("layouts").is_tiled_atom(a):
             return a.size
         a = shape_of(a)
@@ -36,15 +41,19 @@ def size(a: XTuple, mode: Any = None, *, dtype: Any = None, loc: Any = None, ip:
 def span(layout: Layout) -> int:
     """`cosize` of a plain layout."""
     reach = 1
-    axes: dict[Path, int] = {}
     for extent, step in flat_modes(layout):
-        if type(step) is int:
-            reach += (extent - 1) * abs(step)
-        else:
-            axes[step.mode] = axes.get(step.mode, 1) + (extent - 1) * abs(step.value)
-    for length in axes.values():
-        reach *= length
+        if type(step) is not int:
+            return _box(layout)
+        reach += (extent - 1) * (step if step > 0 else -step)
     return reach
+
+
+def _box(layout: Layout) -> int:
+    lengths: dict[Path, int] = {}
+    for extent, stride in flat_modes(layout):
+        axis, step = axis_and_value(stride)
+        lengths[axis] = lengths.get(axis, 1) + (extent - 1) * abs(step)
+    return prod(lengths.values())
 
 
 @operation
@@ -59,6 +68,8 @@ def cosize(a: AnyLayout, mode: Any = None, *, loc: Any = None, ip: Any = None) -
     >>> cu.cosize(cu.Layout((4, 8), (10, 1)))
     38
     """
+    if type(a) is Layout and mode is None:
+        return span(a)
     layout = affine("cosize", "a", a.outer if isinstance(a, ComposedLayout) else a)
     return span(layout if mode is None else get(layout, mode))
 

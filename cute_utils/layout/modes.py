@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any
 
 from cute_utils import inttuple
-from cute_utils.inttuple import flatten_to_tuple, wrap
+from cute_utils.inttuple import wrap
 from cute_utils.inttuple.arguments import XTuple, as_integer, brief, check_nesting
 from cute_utils.inttuple.dispatch import is_dsl, lowering
-from cute_utils.layout.affine import Layout, assemble
+from cute_utils.layout.affine import Layout, assemble, flat_modes, top_modes
 from cute_utils.layout.basis import ScaledBasis
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.operands import affine, on_outer, operation
@@ -25,6 +25,8 @@ def is_tuple(value: object) -> bool:
 
 def rearrange(function: str, name: str, value: Any, change: Callable[[XTuple], XTuple]) -> Any:
     """`change` of a tuple, or of both the shape and the stride of a layout."""
+    if type(value) is Layout:
+        return assemble(change(value.shape), change(value.stride))
     if is_tuple(value):
         return change(value)
     if isinstance(value, list):
@@ -147,6 +149,9 @@ def append(
     >>> print(cu.append(cu.Layout(4), cu.Layout(2, 8)), cu.append((4,), 1, up_to_rank=3))
     (4,2):(1,8) (4, 1, 1)
     """
+    if type(input) is Layout and type(elem) is Layout and up_to_rank is None:
+        shape, stride = top_modes(input)
+        return assemble(shape + (elem.shape,), stride + (elem.stride,))
     return _extend("append", input, elem, up_to_rank)
 
 
@@ -161,6 +166,9 @@ def prepend(
     >>> print(cu.prepend(cu.Layout(4), cu.Layout(2, 8)))
     (2,4):(8,1)
     """
+    if type(input) is Layout and type(elem) is Layout and up_to_rank is None:
+        shape, stride = top_modes(input)
+        return assemble((elem.shape,) + shape, (elem.stride,) + stride)
     return _extend("prepend", input, elem, up_to_rank)
 
 
@@ -175,9 +183,10 @@ def flatten(a: Any) -> Any:
     if type(a) is tuple:
         return _flatten(a)
     if isinstance(a, Layout):
-        if type(a.shape) is not tuple:
-            return a
-        return assemble(flatten_to_tuple(a.shape), flatten_to_tuple(a.stride))
+        if type(a.shape) is not tuple or not (modes := flat_modes(a)):
+            return assemble(_flatten(a.shape), _flatten(a.stride))
+        shape, stride = zip(*modes)  # noqa: B905  (pairs, and `strict` costs a third more)
+        return assemble(shape, stride)
     if isinstance(a, ComposedLayout):
         return ComposedLayout(a.inner, a.offset, flatten(a.outer))
     if is_dsl(a) and lowering("layouts").has_layout(a):

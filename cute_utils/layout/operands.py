@@ -5,9 +5,9 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from cute_utils.errors import LayoutError
-from cute_utils.inttuple.arguments import MAX_DEPTH, as_integer, depth_error, list_error
+from cute_utils.inttuple.arguments import MAX_DEPTH, XTuple, as_integer, depth_error, list_error
 from cute_utils.inttuple.dispatch import holds_dsl, lower
-from cute_utils.layout.affine import Layout, assemble, top_modes
+from cute_utils.layout.affine import Layout, assemble
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.refusals import MismatchError, Refusal, call_text, text, wrong_kind
 
@@ -15,6 +15,11 @@ AnyLayout: TypeAlias = Any
 """A `Layout` or a `ComposedLayout`, or while tracing one of the DSL's."""
 Tiler: TypeAlias = Any
 """A layout, an integer `n` that stands for `n:1`, or a tuple of tilers and Nones."""
+
+Parts: TypeAlias = tuple[XTuple, XTuple]
+"""A shape and a stride."""
+Step: TypeAlias = Callable[[XTuple, XTuple, Any], Parts]
+"""An operation on the shape and the stride of one mode, and a leaf of a tiler."""
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -65,13 +70,16 @@ def on_outer(
 
 
 def read_tiler(function: str, tiler: object, room: int = MAX_DEPTH) -> Tiler:
-    """A tiler whose leaves are layouts and Nones."""
-    if isinstance(tiler, Layout) or tiler is None:
-        return tiler
+    """A tiler whose leaves are layouts, positive ints and Nones."""
     if isinstance(tiler, tuple):
         if not room:
             raise depth_error(function, "the tiler")
-        return tuple([read_tiler(function, part, room - 1) for part in tiler])
+        for part in tiler:
+            if not ((type(part) is int and part > 0) or type(part) is Layout):
+                return tuple([read_tiler(function, part, room - 1) for part in tiler])
+        return tuple(tiler)
+    if isinstance(tiler, Layout) or tiler is None:
+        return tiler
     if isinstance(tiler, list):
         raise list_error(function, "the tiler, or a part of it,", tiler)
     extent = tiler if type(tiler) is int else as_integer(tiler)
@@ -79,28 +87,60 @@ def read_tiler(function: str, tiler: object, room: int = MAX_DEPTH) -> Tiler:
         raise wrong_kind(function, "a tiler", tiler, "a Layout, an integer or a tuple of them")
     if extent < 1:
         raise LayoutError(f"{function}: a tile's extent is {extent}, and must be at least 1.")
-    return assemble(extent, 1 if extent > 1 else 0)
+    return extent
 
 
-def facing(function: str, layout: Layout, tiler: tuple[Any, ...]) -> tuple[Any, Any]:
-    """The top-level shapes and strides of a layout, which has a mode for each of a tiler's."""
-    shapes, strides = top_modes(layout)
-    if len(tiler) > len(shapes):
-        raise MismatchError(
-            f"{function}: {text(tiler)} has {len(tiler)} modes, "
-            f"but {layout}, which it faces, has only {len(shapes)}."
-        )
-    return shapes, strides
+def as_layout(tile: Layout | int) -> Layout:
+    """A leaf of a tiler as a layout."""
+    return tile if isinstance(tile, Layout) else assemble(tile, 1 if tile > 1 else 0)
 
 
 def by_mode(
-    layout: Layout, tiler: Tiler, function: str, step: Callable[[Layout, Layout], Layout]
-) -> Layout:
-    """`step` of each mode and the layout that faces it. Modes that face None or nothing stay."""
+    shape: XTuple, stride: XTuple, tiler: Tiler, function: str, step: Step, keep_rest: bool = True
+) -> Parts:
+    """`step` of each mode and the leaf of the tiler that faces it. A mode that faces None stays."""
     if type(tiler) is not tuple:
-        return layout if tiler is None else step(layout, tiler)
-    shapes, strides = map(list, facing(function, layout, tiler))
-    for index, part in enumerate(tiler):
-        mode = by_mode(assemble(shapes[index], strides[index]), part, function, step)
-        shapes[index], strides[index] = mode.shape, mode.stride
-    return assemble(tuple(shapes), tuple(strides))
+        return (shape, stride) if tiler is None else step(shape, stride, tiler)
+    modes, steps = (shape, stride) if type(shape) is tuple else ((shape,), (stride,))
+    if len(tiler) > len(modes):
+        raise MismatchError(
+            f"{function}: {text(tiler)} has {len(tiler)} modes, "
+            f"but {text(shape)}:{text(stride)}, which it faces, has only {len(modes)}."
+        )
+    shapes, strides = [], []
+    index = 0
+    for part in tiler:
+        if type(part) is tuple or part is None:
+            shape, stride = by_mode(modes[index], steps[index], part, function, step, keep_rest)
+        else:
+            shape, stride = step(modes[index], steps[index], part)
+        shapes.append(shape)
+        strides.append(stride)
+        index += 1
+    if keep_rest and index < len(modes):
+        return (*shapes, *modes[index:]), (*strides, *steps[index:])
+    return tuple(shapes), tuple(strides)
+
+
+def tile_with(
+    function: str,
+    name: str,
+    layout: AnyLayout,
+    tiler: Tiler,
+    step: Step,
+    form: Callable[[XTuple, XTuple, Tiler], Parts] | None = None,
+) -> AnyLayout:
+    """A composition, a divide or a product by any tiler, perhaps in a form of `regroup`."""
+    if not isinstance(layout, Layout):
+        return on_outer(
+            function, name, layout, lambda a: tile_with(function, name, a, tiler, step, form)
+        )
+    if type(tiler) is Layout:
+        shape, stride = step(layout.shape, layout.stride, tiler)
+    else:
+        tiler = read_tiler(function, tiler)
+        keep_rest = function != "composition"
+        shape, stride = by_mode(layout.shape, layout.stride, tiler, function, step, keep_rest)
+    if form:
+        shape, stride = form(shape, stride, tiler)
+    return assemble(shape, stride)

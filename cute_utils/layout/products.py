@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cute_utils.inttuple import flatten_to_tuple, product, wrap
+from cute_utils.inttuple import flatten_to_tuple, product, transform_leaf, wrap
 from cute_utils.inttuple.arguments import IntTuple, XTuple
 from cute_utils.layout import regroup
 from cute_utils.layout.affine import (
@@ -18,17 +18,16 @@ from cute_utils.layout.complements import complete
 from cute_utils.layout.compose import compose
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.construct import ordered, static_tuple
-from cute_utils.layout.divides import tile_with
 from cute_utils.layout.inverses import right_inverse
-from cute_utils.layout.measures import span
 from cute_utils.layout.operands import (
     AnyLayout,
+    Parts,
     Tiler,
     affine,
-    by_mode,
+    as_layout,
     on_outer,
     operation,
-    read_tiler,
+    tile_with,
 )
 from cute_utils.layout.refusals import MismatchError, Refusal, call_text, text
 from cute_utils.layout.simplify import coalesced
@@ -36,34 +35,39 @@ from cute_utils.layout.simplify import coalesced
 
 def placements(block: Layout, tiler: Layout) -> Layout:
     """Where each copy of the block starts: mode 1 of the logical product."""
-    needed = span(tiler)
-    free = complete(block, domain_size(block) * needed, padded=True)
-    if domain_size(free) < needed:
-        # Padding has used up the room, so the last mode of `free` runs on, perhaps into the block.
-        *modes, (_, step) = flat_modes(free)
-        count = -(-needed // product(tuple(extent for extent, _ in modes)))
-        extents, strides = zip(*modes, (count, step), strict=True)
-        both = assemble((block.shape, extents), (block.stride, strides))
-        if step == 0 or collision(both, broadcast=False):
+    needed, backward = 1, False
+    for extent, step in flat_modes(tiler):
+        if type(step) is not int:
             raise Refusal(
-                call_text("logical_product", block, tiler),
-                f"The padding in {block} leaves its complement, {free}, "
-                f"without places for {needed} copies.",
+                call_text("logical_product", block, tiler), "The tiler has basis strides."
             )
-    if not has_basis(tiler):
-        return compose(free, tiler)
-    raise Refusal(call_text("logical_product", block, tiler), "The tiler has basis strides.")
+        if step < 0:
+            step, backward = -step, True
+        needed += (extent - 1) * step
+    free = complete(block, domain_size(block) * needed, True)
+    if domain_size(free) < needed and _runs_into(block, free, needed):
+        raise Refusal(
+            call_text("logical_product", block, tiler),
+            f"The padding in {block} leaves its complement, {free}, "
+            f"without places for {needed} copies.",
+        )
+    if backward:  # Read from its lowest value, the tiler must have places for its copies too.
+        compose(free, assemble(tiler.shape, transform_leaf(abs, tiler.stride)))
+    return compose(free, tiler)
 
 
-def multiply(block: Layout, tiler: Layout) -> Layout:
-    """`logical_product` of two plain layouts."""
-    starts = placements(block, tiler)
-    return assemble((block.shape, starts.shape), (block.stride, starts.stride))
+def _runs_into(block: Layout, free: Layout, needed: int) -> bool:
+    """Whether copies overlap when the last mode of `free` goes on until it has `needed` places."""
+    *modes, (_, step) = flat_modes(free)
+    count = -(-needed // product(tuple(extent for extent, _ in modes)))
+    extents, strides = zip(*modes, (count, step), strict=True)
+    both = assemble((block.shape, extents), (block.stride, strides))
+    return step == 0 or collision(both, broadcast=False) is not None
 
 
-def _multiply_as(function: str, block: AnyLayout, tiler: Tiler, form: Any) -> AnyLayout:
-    tiler = read_tiler(function, tiler)
-    return on_outer(function, "block", block, tile_with, tiler, function, multiply, form)
+def _multiply_mode(shape: XTuple, stride: XTuple, tile: Layout | int) -> Parts:
+    starts = placements(assemble(shape, stride), as_layout(tile))
+    return (shape, starts.shape), (stride, starts.stride)
 
 
 @operation
@@ -80,9 +84,9 @@ def logical_product(
     ((2,2),(2,3)):((4,1),(2,8))
     """
     if type(block) is Layout and type(tiler) is Layout:
-        return multiply(block, tiler)
-    tiler = read_tiler("logical_product", tiler)
-    return on_outer("logical_product", "block", block, by_mode, tiler, "logical_product", multiply)
+        starts = placements(block, tiler)
+        return assemble((block.shape, starts.shape), (block.stride, starts.stride))
+    return tile_with("logical_product", "block", block, tiler, _multiply_mode)
 
 
 @operation
@@ -94,7 +98,7 @@ def zipped_product(block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any =
     >>> print(cu.zipped_product(cu.Layout((2, 5), (5, 1)), (cu.Layout(3, 5), cu.Layout(4, 6))))
     ((2,5),(3,4)):((5,1),(10,30))
     """
-    return _multiply_as("zipped_product", block, tiler, regroup.zipped)
+    return tile_with("zipped_product", "block", block, tiler, _multiply_mode, regroup.zipped)
 
 
 @operation
@@ -106,7 +110,7 @@ def tiled_product(block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = 
     >>> print(cu.tiled_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
     ((2,2),3,4):((1,2),4,12)
     """
-    return _multiply_as("tiled_product", block, tiler, regroup.tiled)
+    return tile_with("tiled_product", "block", block, tiler, _multiply_mode, regroup.tiled)
 
 
 @operation
@@ -118,7 +122,7 @@ def flat_product(block: AnyLayout, tiler: Tiler, *, loc: Any = None, ip: Any = N
     >>> print(cu.flat_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
     (2,2,3,4):(1,2,4,12)
     """
-    return _multiply_as("flat_product", block, tiler, regroup.flat)
+    return tile_with("flat_product", "block", block, tiler, _multiply_mode, regroup.flat)
 
 
 def _pairs(block: Layout, tiler: Layout, raked: bool) -> Layout:
@@ -130,13 +134,11 @@ def _pairs(block: Layout, tiler: Layout, raked: bool) -> Layout:
     # CuTe pairs a block that is one leaf with the whole of a tiler of rank 1, brackets included.
     if type(tiler.shape) is not tuple or (rank == 1 and type(block.shape) is not tuple):
         counts, steps = (counts,), (steps,)
-    spare = len(shapes) - rank
-    shapes, strides = shapes + (1,) * -spare, strides + (0,) * -spare
-    counts, steps = counts + (1,) * spare, steps + (0,) * spare
+    if spare := len(shapes) - rank:
+        shapes, strides = shapes + (1,) * -spare, strides + (0,) * -spare
+        counts, steps = counts + (1,) * spare, steps + (0,) * spare
     if not raked:
-        return assemble(
-            tuple(zip(shapes, counts, strict=True)), tuple(zip(strides, steps, strict=True))
-        )
+        return assemble(tuple(zip(shapes, counts)), tuple(zip(strides, steps)))  # noqa: B905
     modes = [
         coalesced(assemble((count, shape), (step, stride)))
         for count, shape, step, stride in zip(counts, shapes, steps, strides, strict=True)

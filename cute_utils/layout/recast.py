@@ -1,23 +1,28 @@
 """The same memory, counted in elements of another width."""
 
+from collections.abc import Iterator
 from math import gcd
 from typing import Any
 
 from cute_utils.errors import LayoutError
-from cute_utils.inttuple import unflatten
+from cute_utils.inttuple.arguments import XTuple
 from cute_utils.layout.affine import Layout, assemble, flat_modes, has_basis
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.evaluate import Modes
-from cute_utils.layout.operands import AnyLayout, affine, operation
-from cute_utils.layout.refusals import Refusal, call_text, static_integer, text
+from cute_utils.layout.operands import AnyLayout, Parts, operation
+from cute_utils.layout.refusals import Refusal, call_text, static_integer, wrong_kind
 from cute_utils.layout.swizzle import Swizzle, rescale
 
 
-def _split(call: str, modes: Modes, parts: int) -> Modes:
+class _Unaligned(Exception):
+    """The reason why the elements of one width are not whole elements of another."""
+
+
+def _split(modes: Modes, parts: int) -> Modes:
     """Each element as `parts` narrower ones, which lengthen one mode of stride 1."""
     runs = [(extent, -index) for index, (extent, step) in enumerate(modes) if step == 1]
     if not runs:
-        raise Refusal(call, f"No mode has stride 1, to hold the {parts} parts of each element.")
+        raise _Unaligned(f"No mode has stride 1, to hold the {parts} parts of each element.")
     chosen = -max(runs)[1]
     return [
         (extent * parts, 1) if index == chosen else (extent, step * parts)
@@ -25,40 +30,55 @@ def _split(call: str, modes: Modes, parts: int) -> Modes:
     ]
 
 
-def _join(call: str, modes: Modes, parts: int) -> Modes:
+def _join(modes: Modes, parts: int) -> Modes:
     """Each aligned run of `parts` elements as one. The modes inside a run must fill it."""
+    joined, inside = [], []
+    for extent, step in modes:
+        if not step % parts:
+            joined.append((extent, step // parts))
+        elif extent == 1:
+            joined.append((1, -(-step // parts)))
+        else:
+            joined.append((-(-extent * step // parts), 1))
+            inside.append((step, extent))
     end = 1
-    for step, extent in sorted((step, n) for n, step in modes if n > 1 and step % parts):
+    for step, extent in sorted(inside):
         if step != end or parts % step:
-            raise Refusal(
-                call,
-                f"The mode {extent}:{step} steps into the middle of a run of {parts}.",
-            )
+            raise _Unaligned(f"The mode {extent}:{step} steps into the middle of a run of {parts}.")
         end *= extent
     if end % parts:
-        raise Refusal(
-            call, f"Its contiguous runs have {end} elements, which is not a multiple of {parts}."
-        )
-    return [
-        (-(-extent * step // parts), 1)
-        if 0 < step < parts and parts % step == 0
-        else (extent, -(-step // parts))
-        for extent, step in modes
-    ]
+        raise _Unaligned(f"Its contiguous runs have {end} elements, not a multiple of {parts}.")
+    return joined
 
 
-def _recast(call: str, layout: Layout, split: int, join: int) -> Layout:
+def _nest(profile: XTuple, modes: Iterator[tuple[int, int]]) -> Parts:
+    shapes, strides = [], []
+    for part in profile:
+        shape, stride = _nest(part, modes) if type(part) is tuple else next(modes)
+        shapes.append(shape)
+        strides.append(stride)
+    return tuple(shapes), tuple(strides)
+
+
+def _recast(layout: Layout | ComposedLayout, new: int, old: int) -> Layout | ComposedLayout:
+    unit = gcd(new, old)
+    if isinstance(layout, ComposedLayout):
+        if not isinstance(layout.inner, Swizzle):
+            raise _Unaligned("Its inner part is a layout, whose indices have no width.")
+        offset, rest = divmod(layout.offset * old, new)
+        if rest:
+            raise _Unaligned(f"The offset {layout.offset} falls inside an element of {new} bits.")
+        outer: Any = _recast(layout.outer, new, old)
+        return ComposedLayout(rescale(layout.inner, old, new), offset, outer)
     if has_basis(layout):
-        raise Refusal(call, "Basis strides count coordinates, which have no width.")
+        raise _Unaligned("Basis strides count coordinates, which have no width.")
     modes = flat_modes(layout)
-    if split > 1:
-        modes = _split(call, modes, split)
-    if join > 1:
-        modes = _join(call, modes, join)
-    return assemble(
-        unflatten([extent for extent, _ in modes], layout.shape),
-        unflatten([step for _, step in modes], layout.shape),
-    )
+    if old > unit:
+        modes = _split(modes, old // unit)
+    if new > unit:
+        modes = _join(modes, new // unit)
+    shape, stride = _nest(layout.shape, iter(modes)) if type(layout.shape) is tuple else modes[0]
+    return assemble(shape, stride)
 
 
 @operation
@@ -79,20 +99,11 @@ def recast_layout(
     """
     new = static_integer("recast_layout", "new_type_bits", new_type_bits)
     old = static_integer("recast_layout", "old_type_bits", old_type_bits)
-    if min(new, old) < 1:
+    if new < 1 or old < 1:
         raise LayoutError(f"recast_layout: the widths are {new} and {old}, and must be positive.")
-    composed = isinstance(src_layout, ComposedLayout)
-    outer = affine("recast_layout", "src_layout", src_layout.outer if composed else src_layout)
-    if new == old:
-        return src_layout
-    split, join = old // gcd(new, old), new // gcd(new, old)
-    call = call_text("recast_layout", new, old, src_layout)
-    outer = _recast(call, outer, split, join)
-    if not composed:
-        return outer
-    inner, offset = src_layout.inner, src_layout.offset
-    if not isinstance(inner, Swizzle):
-        raise Refusal(call, "Its inner part is a layout, whose indices have no width.")
-    if offset * split % join:
-        raise Refusal(call, f"The offset {text(offset)} falls inside an element of {new} bits.")
-    return ComposedLayout(rescale(inner, old, new), offset * split // join, outer)
+    if not isinstance(src_layout, (Layout, ComposedLayout)):
+        raise wrong_kind("recast_layout", "src_layout", src_layout, "a layout")
+    try:
+        return src_layout if new == old else _recast(src_layout, new, old)
+    except _Unaligned as fault:
+        raise Refusal(call_text("recast_layout", new, old, src_layout), str(fault)) from None

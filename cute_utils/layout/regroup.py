@@ -5,7 +5,7 @@
     tiled      ((TileM, TileN), RestM, RestN, L)
     flat       (TileM, TileN, RestM, RestN, L)
 
-Each function takes the logical form's shape or its stride, whose leaves may be staged.
+Each function takes the logical form's shape and its stride, whose leaves may be staged.
 """
 
 from typing import Any
@@ -14,7 +14,7 @@ from cute_utils.inttuple.arguments import XTuple
 from cute_utils.layout.refusals import MismatchError
 
 
-def zipped(modes: XTuple, tiler: Any) -> XTuple:
+def zipped(shape: XTuple, stride: XTuple, tiler: Any) -> tuple[XTuple, XTuple]:
     """The tiles as one mode, and all the rest as another."""
     if type(tiler) is not tuple:
         if tiler is None:
@@ -22,22 +22,33 @@ def zipped(modes: XTuple, tiler: Any) -> XTuple:
                 "None in a tiler leaves a mode whole, so it has no tile and rest to be zipped. "
                 "Use the logical form, or a tile of 1 or of the mode's size."
             )
-        return modes
-    tiles, rests = [], []
-    for index, part in enumerate(tiler):
-        tile, rest = zipped(modes[index], part)
-        tiles.append(tile)
-        rests.append(rest)
-    return tuple(tiles), (*rests, *modes[len(tiler) :])
+        return shape, stride
+    tiles: XTuple = ()
+    rests = tile_steps = rest_steps = tiles
+    index = 0
+    for part in tiler:
+        pair, steps = shape[index], stride[index]
+        if type(part) is tuple or part is None:
+            pair, steps = zipped(pair, steps, part)
+        tiles += (pair[0],)
+        rests += (pair[1],)
+        tile_steps += (steps[0],)
+        rest_steps += (steps[1],)
+        index += 1
+    return (tiles, rests + shape[index:]), (tile_steps, rest_steps + stride[index:])
 
 
-def tiled(modes: XTuple, tiler: Any) -> XTuple:
+def tiled(shape: XTuple, stride: XTuple, tiler: Any) -> tuple[XTuple, XTuple]:
     """The zipped form with its second mode unpacked."""
-    tile, rest = zipped(modes, tiler)
-    return (tile, *rest) if type(rest) is tuple else (tile, rest)
+    shape, stride = zipped(shape, stride, tiler)
+    if type(shape[1]) is tuple:
+        return shape[:1] + shape[1], stride[:1] + stride[1]
+    return shape, stride
 
 
-def flat(modes: XTuple, tiler: Any) -> XTuple:
+def flat(shape: XTuple, stride: XTuple, tiler: Any) -> tuple[XTuple, XTuple]:
     """The zipped form with both modes unpacked."""
-    tile, *rest = tiled(modes, tiler)
-    return (*tile, *rest) if type(tile) is tuple else (tile, *rest)
+    shape, stride = tiled(shape, stride, tiler)
+    if type(shape[0]) is tuple:
+        return shape[0] + shape[1:], stride[0] + stride[1:]
+    return shape, stride

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from cute_utils.inttuple import flatten_to_tuple
-from cute_utils.inttuple.arguments import XTuple, check_nesting
+from cute_utils.inttuple import transform_leaf
+from cute_utils.inttuple.arguments import XTuple, check_nesting, read_integers
 from cute_utils.layout.affine import Layout, assemble, flat_modes, from_leaves
 from cute_utils.layout.construct import static_tuple
 from cute_utils.layout.evaluate import Modes, check_profile
-from cute_utils.layout.operands import AnyLayout, facing, on_outer, operation
+from cute_utils.layout.operands import AnyLayout, Parts, on_outer, operation, tile_with
 
 
 def merge(modes: Modes) -> tuple[list[int], list[Any]]:
@@ -31,14 +31,9 @@ def coalesced(layout: Layout) -> Layout:
     return from_leaves(*merge(flat_modes(layout)))
 
 
-def _by_profile(layout: Layout, profile: XTuple) -> Layout:
-    if not isinstance(profile, tuple):
-        return coalesced(layout)
-    shapes, strides = map(list, facing("coalesce", layout, profile))
-    for index, part in enumerate(profile):
-        mode = _by_profile(assemble(shapes[index], strides[index]), part)
-        shapes[index], strides[index] = mode.shape, mode.stride
-    return assemble(tuple(shapes), tuple(strides))
+def _coalesce_mode(shape: XTuple, stride: XTuple, _: int) -> Parts:
+    mode = coalesced(assemble(shape, stride))
+    return mode.shape, mode.stride
 
 
 @operation
@@ -56,9 +51,10 @@ def coalesce(
     if target_profile is None and type(input) is Layout:
         return from_leaves(*merge(flat_modes(input)))
     check_nesting("coalesce", "target_profile", target_profile)
-    leaves = tuple(leaf for leaf in flatten_to_tuple(target_profile) if leaf is not None)
-    static_tuple("coalesce", "the leaves of target_profile", leaves)
-    return on_outer("coalesce", "input", input, _by_profile, target_profile or 1)
+    marked = transform_leaf(lambda leaf: 1 if leaf is None else leaf, target_profile)
+    read_integers("coalesce", "target_profile", marked)
+    profile = transform_leaf(lambda _: 1, marked) or 1
+    return tile_with("coalesce", "input", input, profile, _coalesce_mode)
 
 
 def _collapse(shape: XTuple, profile: XTuple) -> XTuple:

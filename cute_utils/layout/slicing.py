@@ -3,12 +3,12 @@
 from typing import Any
 
 from cute_utils.inttuple import flatten_to_tuple
-from cute_utils.inttuple.arguments import XTuple, shape_of
+from cute_utils.inttuple.arguments import Irregular, XTuple, shape_of
 from cute_utils.inttuple.dispatch import holds_dsl
 from cute_utils.layout.affine import Layout, assemble, flat_modes
 from cute_utils.layout.compose import compose
 from cute_utils.layout.composed import ComposedLayout, add
-from cute_utils.layout.evaluate import check_slicer, offset_of, pick
+from cute_utils.layout.evaluate import check_slicer, offset_of, pick, quick_slice
 from cute_utils.layout.modes import is_tuple, rearrange
 from cute_utils.layout.operands import operation
 from cute_utils.layout.refusals import Refusal, wrong_kind
@@ -33,6 +33,12 @@ def slice_(src: Any, coord: XTuple, *, loc: Any = None, ip: Any = None) -> Any:
     >>> print(cu.slice_(cu.Layout((4, (2, 3))), (None, (1, None))))
     (4,3):(1,8)
     """
+    if type(src) is Layout:
+        try:
+            shape, stride = quick_slice(coord, src.shape, src.stride)
+            return assemble(shape, stride)
+        except Irregular:
+            pass
     sliced = _pick("slice_", src, coord, True)
     if not isinstance(src, ComposedLayout):
         return sliced

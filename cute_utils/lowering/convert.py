@@ -4,7 +4,6 @@ import warnings
 from typing import Any
 
 import cutlass.cute as cute
-from cutlass import dsl_user_op
 from cutlass._mlir import ir
 from cutlass.cute.tensor import _Tensor
 
@@ -18,6 +17,7 @@ from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.refusals import text, wrong_kind
 from cute_utils.layout.swizzle import Swizzle, period, rescale
 from cute_utils.lowering.context import is_tracing
+from cute_utils.lowering.intrinsics import dsl_user_op
 
 _CONVERTIBLE = "a layout, a swizzle, a basis stride, an integer or a tuple of them"
 

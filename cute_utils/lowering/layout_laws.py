@@ -32,7 +32,7 @@ class _Unknown:
     def _any(self, other: object) -> Any:
         return self
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mod__ = __rmod__ = _any
+    __add__ = __radd__ = __sub__ = __rsub__ = _any
     __floordiv__ = __rfloordiv__ = __lt__ = __le__ = __gt__ = __ge__ = __eq__ = __ne__ = _any
 
     def __mul__(self, other: object) -> Any:
@@ -74,6 +74,11 @@ def _one_if(condition: Any) -> Any:
     return condition if condition is _UNKNOWN else Int64(condition)
 
 
+def remainder(a: Any, b: Any) -> Any:
+    """`a % b`. On staged integers DSL 4.9 warns of that operator, whose meaning is to change."""
+    return a - a // b * b
+
+
 def _axis(stride: Any) -> Path:
     return tuple(stride.mode) if isinstance(stride, cute.ScaledBasis) else ()
 
@@ -113,16 +118,28 @@ def _adds_up(a: _Modes, pieces: list[tuple[Any, Any, Any]], overhang: bool) -> I
     for count, step, stride in pieces:
         offset, index = 0, step
         for extent, (_, scale) in zip(extents, a, strict=False):
-            offset, index = offset + index % extent * scale, index // extent
+            offset, index = offset + remainder(index, extent) * scale, index // extent
         yield (count == 1) | (stride == offset + index * a[-1][1]) | (overhang and step >= size)
     levels = [prod(extents[: k + 1]) for k in range(len(extents))]
     jumps = [a[k + 1][1] - a[k][0] * a[k][1] for k in range(len(extents))]
     for level in levels:
         # Levels with only extents of 1 between them carry together.
         jump = sum(j * _one_if(other == level) for j, other in zip(jumps, levels, strict=True))
-        reach = sum((count - 1) * (step % level) for count, step, _ in pieces)
+        reach = sum((count - 1) * remainder(step, level) for count, step, _ in pieces)
         forward = _all((count == 1) | (step >= 0) for count, step, _ in pieces)
         yield (jump == 0) | ((reach < level) & forward) | (overhang and level >= size)
+
+
+def steps_forward(a: Any, b: Any) -> Law:
+    """The staged strides of `b` are positive, where the DSL will divide extents of `a` by them."""
+
+    def law(read: Read) -> Any:
+        if len(flatten_to_tuple(a.shape)) < 2:
+            return True
+        steps = [step.value if _axis(step) else step for step in flatten_to_tuple(b.stride)]
+        return _all(read(step) > 0 for step in steps if type(step) is not int)
+
+    return law
 
 
 def composes(a: Any, b: Any, result: Any, overhang: bool = False) -> Law:
@@ -175,8 +192,8 @@ def completes(layout: Any, rest: Any, cotarget: Any) -> Law:
 
     def law(read: Read) -> Any:
         both = (layout.shape, rest.shape), (layout.stride, rest.stride)
-        if _axes(both[1]) - {()}:
-            return _all(c for axis in _axes(both[1]) for c in _tiles(_modes(read, *both, axis), 1))
+        if any(type(extent) is int and extent < 1 for extent in flatten_to_tuple(rest.shape)):
+            return False
         total = prod(map(read, flatten_to_tuple(cotarget)))
         return _all(_tiles(_modes(read, *both), total)) | (total == 0)
 
@@ -184,7 +201,7 @@ def completes(layout: Any, rest: Any, cotarget: Any) -> Law:
 
 
 def recasts(layout: Any, split: int, join: int) -> Law:
-    """Each element splits into `split` parts, and each aligned run of `join` parts is whole.
+    """Each element splits into `split` parts, or each aligned run of `join` parts is whole.
 
     The DSL takes only a static stride to lie within a run.
     """
@@ -192,20 +209,14 @@ def recasts(layout: Any, split: int, join: int) -> Law:
     def law(read: Read) -> Any:
         modes = _modes(read, layout.shape, layout.stride)
         if split > 1:
-            units = [type(step) is int and step == 1 for _, step in modes]
-            if sum(units) != 1:
-                return False
-            modes = [
-                (n * split, 1) if unit else (n, d * split)
-                for (n, d), unit in zip(modes, units, strict=True)
-            ]
+            return sum(type(step) is int and step == 1 for _, step in modes) == 1
         inside, aligned = [], []
         for extent, step in modes:
             if type(step) is int and 0 < step < join and join % step == 0:
                 inside.append((extent, step))
             else:
-                aligned.append((extent == 1) | (step % join == 0))
+                aligned.append((extent == 1) | (remainder(step, join) == 0))
         run = prod(extent for extent, _ in inside)
-        return _all([*aligned, *_tiles(inside, run), run % join == 0]) | (run == 0)
+        return _all([*aligned, *_tiles(inside, run), remainder(run, join) == 0]) | (run == 0)
 
     return law

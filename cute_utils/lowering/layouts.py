@@ -11,7 +11,6 @@ from itertools import count
 from typing import Any
 
 import cutlass.cute as cute
-from cutlass import dsl_user_op
 
 from cute_utils import inttuple
 from cute_utils import layout as algebra
@@ -29,6 +28,7 @@ from cute_utils.lowering.convert import (
     to_cute,
     with_layout,
 )
+from cute_utils.lowering.intrinsics import dsl_user_op
 from cute_utils.lowering.locations import user_location
 from cute_utils.lowering.staged_layouts import forward
 

@@ -10,7 +10,6 @@ from math import gcd
 from typing import Any
 
 import cutlass.cute as cute
-from cutlass import dsl_user_op
 from cutlass._mlir import ir
 from cutlass.base_dsl.common import DSLBaseError
 
@@ -19,17 +18,34 @@ from cute_utils.errors import LayoutError
 from cute_utils.inttuple import flatten_to_tuple, product_each, rank, wrap
 from cute_utils.inttuple.arguments import shape_of
 from cute_utils.layout import regroup
-from cute_utils.layout.complements import complete
+from cute_utils.layout.affine import flat_modes, from_leaves, has_basis
+from cute_utils.layout.complements import complete, complete_by_axis
+from cute_utils.layout.composed import add
+from cute_utils.layout.evaluate import has_none
 from cute_utils.layout.measures import span
 from cute_utils.layout.refusals import Refusal, call_text
-from cute_utils.layout.swizzle import rescale
+from cute_utils.layout.swizzle import period, rescale
 from cute_utils.lowering.convert import NotStatic, composed, from_cute, to_cute
-from cute_utils.lowering.layout_laws import completes, composes, enforce, recasts
+from cute_utils.lowering.intrinsics import dsl_user_op
+from cute_utils.lowering.layout_laws import (
+    completes,
+    composes,
+    enforce,
+    recasts,
+    remainder,
+    steps_forward,
+)
 
 _FORMS = {"zipped": regroup.zipped, "tiled": regroup.tiled, "flat": regroup.flat}
 _KEYWORDS = {"stride", "target_profile", "mode"}
 _UNEVEN = "Its modes do not divide evenly into those that they step through"
+_BACKWARD = "A staged stride must be positive to step through several modes"
 _UNTILED = "Copies of it would overlap or leave holes"
+
+
+def _too_staged(function: str, operands: tuple[Any, ...], reason: str) -> LayoutError:
+    call = call_text(function, *operands)
+    return LayoutError(f"{call} cannot be computed with staged parts (?).\n  {reason}.")
 
 
 def _dialect(function: str, *operands: Any, loc: Any, **options: Any) -> Any:
@@ -37,10 +53,8 @@ def _dialect(function: str, *operands: Any, loc: Any, **options: Any) -> Any:
     try:
         return getattr(cute, function)(*operands, **options, loc=loc)
     except (DSLBaseError, ir.MLIRError, ValueError) as error:
-        raise LayoutError(
-            f"{call_text(function, *operands)} cannot be computed with staged parts (?).\n"
-            "  The DSL refuses it: it may be no layout, or need more of its operands to be static."
-        ) from error
+        reason = "The DSL refuses it: it may be no layout, or need more of its parts to be static"
+        raise _too_staged(function, operands, reason) from error
 
 
 def _static(value: Any) -> Any:
@@ -50,19 +64,48 @@ def _static(value: Any) -> Any:
         return None
 
 
+def _compose_unchecked(a: Any, b: Any, loc: Any) -> Any:
+    if not _by_axis(b):
+        return _dialect("composition", a, b, loc=loc)
+    if isinstance(b.shape, tuple):  # The dialect's op takes basis strides only if `b` is static.
+        return _join([_compose_unchecked(a, b[i], loc) for i in range(len(b.shape))], loc)
+    mode = cute.make_layout(b.shape, stride=b.stride.value, loc=loc)
+    return _dialect("composition", cute.get(a, list(b.stride.mode), loc=loc), mode, loc=loc)
+
+
 def _compose(a: Any, b: Any, loc: Any) -> Any:
-    result = _dialect("composition", a, b, loc=loc)
+    enforce(steps_forward(a, b), "composition", (a, b), _BACKWARD)
+    result = _compose_unchecked(a, b, loc)
     enforce(composes(a, b, result), "composition", (a, b), _UNEVEN)
     return result
 
 
 def _complement(layout: Any, cotarget: Any, loc: Any) -> Any:
-    cotarget = shape_of(cotarget)
-    if (known := _static(layout)) is not None:
+    cotarget, known = shape_of(cotarget), _static(layout)
+    operands = layout, cotarget
+    if known is not None:
         complete(known, 1)
+        if has_basis(known):  # Given a staged cotarget for these, the DSL aborts the process.
+
+            def fill(steps: list[tuple[int, int]], target: Any) -> Any:
+                axis = from_leaves([n for _, n in steps], [d for d, _ in steps])
+                return algebra.complement(axis, algebra.size(target, loc=loc), loc=loc)
+
+            rest = complete_by_axis(known, cotarget, fill)
+            return cute.make_layout(rest.shape, stride=to_cute(rest.stride), loc=loc)
+    else:
+        layout = _dialect("filter", layout, loc=loc)
+        # The DSL sorts the strides when tracing. If it cannot, its result aborts a later op.
+        steps = wrap(layout.stride)
+        if _by_axis(layout) or (len(steps) > 1 and not all(type(step) is int for step in steps)):
+            raise _too_staged("complement", operands, "Its strides must be static integers")
     rest = _dialect("complement", layout, cotarget, loc=loc)
-    enforce(completes(layout, rest, cotarget), "complement", (layout, cotarget), _UNTILED)
+    enforce(completes(layout, rest, cotarget), "complement", operands, _UNTILED)
     return rest
+
+
+def _by_axis(layout: Any) -> bool:
+    return any(isinstance(step, cute.ScaledBasis) for step in flatten_to_tuple(layout.stride))
 
 
 def _is_run(layout: Any, tile: Any) -> bool:
@@ -74,29 +117,26 @@ def _is_run(layout: Any, tile: Any) -> bool:
 def _divide(layout: Any, tile: Any, loc: Any) -> Any:
     if _is_run(layout, tile):
         return _dialect("logical_divide", layout, tile, loc=loc)
-    by_axis = any(isinstance(step, cute.ScaledBasis) for step in flatten_to_tuple(tile.stride))
-    rest = _complement(tile, layout.shape if by_axis else cute.size(layout, loc=loc), loc)
+    cotarget = (layout if _by_axis(tile) else cute.coalesce(layout, loc=loc)).shape
+    rest = algebra.complement(tile, cotarget, loc=loc)
     tiles = _join([tile, rest], loc)
-    result = _dialect("composition", layout, tiles, loc=loc)
+    result = _compose_unchecked(layout, tiles, loc)
     enforce(composes(layout, tiles, result, True), "logical_divide", (layout, tile), _UNEVEN)
     return result
 
 
 def _multiply(block: Any, tiler: Any, loc: Any) -> Any:
     if (known := _static(block)) is None:
-        raise LayoutError(
-            f"{call_text('logical_product', block, tiler)} cannot be computed with staged parts "
-            "(?).\n  The block of a product must be static."
-        )
+        raise _too_staged("logical_product", (block, tiler), "The block must be static")
     free = to_cute(complete(known, 4 * span(known), padded=True), loc=loc)
+    enforce(steps_forward(free, tiler), "logical_product", (block, tiler), _BACKWARD)
     result = _dialect("logical_product", block, tiler, loc=loc)
     enforce(composes(free, tiler, result[1]), "logical_product", (block, tiler), _UNEVEN)
     return result
 
 
 def _join(modes: list[Any], loc: Any) -> Any:
-    shape, stride = tuple(m.shape for m in modes), tuple(m.stride for m in modes)
-    return cute.make_layout(shape, stride=stride, loc=loc)
+    return cute.make_layout(tuple(modes), loc=loc)
 
 
 _STEPS: dict[str, Callable[[Any, Any, Any], Any]] = {
@@ -130,7 +170,7 @@ def _tile(name: str, layout: Any, tiler: Any, loc: Any) -> Any:
     logical = _by_mode(f"logical_{kind}" if form else name, layout, tiler, loc)
     if form not in _FORMS:
         return logical
-    shape, stride = (_FORMS[form](modes, tiler) for modes in (logical.shape, logical.stride))
+    shape, stride = _FORMS[form](logical.shape, logical.stride, tiler)
     return cute.make_layout(shape, stride=stride, loc=loc)
 
 
@@ -145,15 +185,36 @@ def _tile_to_shape(atom: Any, target: Any, order: Any, loc: Any) -> Any:
 def _recast(new: int, old: int, layout: Any, loc: Any) -> Any:
     split, join = old // gcd(new, old), new // gcd(new, old)
     reason = "Its elements do not make whole, aligned elements of the new width"
+    if split > 1 and join > 1:
+        raise _too_staged("recast_layout", (new, old, layout), "One width must divide the other")
     if not isinstance(layout, cute.ComposedLayout):
         enforce(recasts(layout, split, join), "recast_layout", (new, old, layout), reason)
         return _dialect("recast_layout", new, old, layout, loc=loc)
     if not isinstance(layout.inner, cute.Swizzle):
         raise Refusal(call_text("recast_layout", new, old, layout), "Its inner part is no swizzle.")
     offset, operands = layout.offset * split, (new, old, layout.offset, layout.outer)
-    enforce(lambda read: read(offset) % join == 0, "recast_layout", operands, reason)
+    enforce(lambda read: remainder(read(offset), join) == 0, "recast_layout", operands, reason)
     outer = algebra.recast_layout(new, old, layout.outer, loc=loc)
     return composed(rescale(from_cute(layout.inner), old, new), offset // join, outer, loc=loc)
+
+
+def _is_bit_fields(layout: Any) -> bool:
+    """Whether this is static and swizzled, and its modes are bit fields where that matters."""
+    known = _static(layout)
+    if known is None or known.offset or not isinstance(known.inner, algebra.Swizzle):
+        return False
+    near = [(n, d) for n, d in flat_modes(known.outer) if n > 1 and d % period(known.inner)]
+    return all(d > 0 and (n * d).bit_count() == 1 for n, d in near) and algebra.is_injective(
+        from_leaves([n for n, _ in near], [d for _, d in near])
+    )
+
+
+def _slice_composed(layout: Any, coord: Any, loc: Any) -> Any:
+    """The DSL's slice where it is sound. Elsewhere it is wrong, or a value that no op accepts."""
+    if _is_bit_fields(layout) and has_none(coord):
+        return _dialect("slice_", layout, coord, loc=loc)
+    offset = add(layout.offset, algebra.crd2idx(coord, layout.outer, loc=loc))
+    return composed(layout.inner, offset, algebra.slice_(layout.outer, coord, loc=loc), loc=loc)
 
 
 def _forward(name: str, values: dict[str, Any], loc: Any) -> Any:
@@ -173,8 +234,8 @@ def _forward(name: str, values: dict[str, Any], loc: Any) -> Any:
         return _tile_to_shape(operands[0], operands[1], values.get("order"), loc)
     elif name == "recast_layout":
         return _recast(operands[0], operands[1], operands[2], loc)
-    elif name == "make_layout" and isinstance(wrap(operands[0])[0], cute.Layout):
-        return _join(operands[0], loc)
+    elif name == "slice_" and isinstance(operands[0], cute.ComposedLayout):
+        return _slice_composed(operands[0], operands[1], loc)
     options = {k: v for k, v in values.items() if k in _KEYWORDS and v is not None}
     if "mode" in options:
         options["mode"] = list(wrap(options["mode"]))

@@ -4,6 +4,7 @@
 """
 
 from collections import Counter
+from itertools import zip_longest
 from math import gcd, prod
 
 import cute_utils as cu
@@ -187,26 +188,26 @@ def _divide(a, tile, result):
     return all(at(result, i) == at(a, x) for i, x in enumerate(indices) if x < count(a))
 
 
+def _padded_places(block, n):
+    """The first `n` places for copies: between two modes, as many as fit whole. None if tangled."""
+    flat = zip(leaves(block.stride), leaves(block.shape), strict=True)
+    places, end = [0], 1
+    for step, extent in sorted(mode for mode in flat if mode[0] and mode[1] > 1):
+        if step < end:
+            return None
+        places = [x + k * end for k in range(step // end) for x in places]
+        end = step * extent
+    return [places[i % len(places)] + i // len(places) * end for i in range(n)]
+
+
 def _copies(block, tiler, starts):
     """Whether copies of the block at `starts` are laid out as the tiler says, without overlap."""
-    place = {}
-    for x, start in zip(values(tiler), starts, strict=True):
-        if place.setdefault(x, start) != start:
-            return False
-    taken = [start + x for start in place.values() for x in values(moving(block))]
-    if len(set(taken)) != len(taken):
+    wanted = values(tiler)
+    free = _padded_places(block, max(map(abs, wanted)) + 1)
+    if free is None or starts != [free[x] if x >= 0 else -free[-x] for x in wanted]:
         return False
-    if min(place) < 0 or not all(isinstance(x, int) for x in taken):
-        return True
-    steps = sorted(zip(leaves(moving(block).stride), leaves(moving(block).shape), strict=True))
-    steps = [(step, extent) for step, extent in steps if extent > 1]
-    ends = [1] + [step * extent for step, extent in steps]
-    if min(ends) < 1 or any(step < end for (step, _), end in zip(steps, ends, strict=False)):
-        return False
-    if any(step % end for (step, _), end in zip(steps, ends, strict=False)):  # It is padded.
-        return all((x < y) == (place[x] < place[y]) for x in place for y in place)
-    free = free_places(block, lambda found, _: len(found) > max(place))
-    return all(free[x] == start for x, start in place.items())
+    taken = [start + x for start in set(starts) for x in values(moving(block))]
+    return len(set(taken)) == len(taken)
 
 
 def _product(block, tiler, result):
@@ -302,8 +303,13 @@ def _same_function(a, result):
 
 def _layout_tv(threads, vals, result):
     tile, tv = result
-    n = count(threads) * count(vals)
-    return prod(tile) == n and sorted(values(tv)) == list(range(n))
+    free = _padded_places(threads, max(values(vals)) + 1)
+    owners = [(0, 0)]
+    for thread, val in zip_longest(modes(threads), modes(vals), fillvalue=cu.Layout(1)):
+        owners = [(t + x, v + y) for x in values(thread) for y in values(val) for t, v in owners]
+    if free is None or not prod(tile) == count(tv) == len(owners) > max(values(tv)):
+        return False
+    return [owners[x][0] + free[owners[x][1]] for x in values(tv)] == list(range(len(owners)))
 
 
 def _slice(a, coord, result):
@@ -349,7 +355,7 @@ LAWS = {
     ),
     "recast_layout": _recast,
     "coalesce": _same_function,
-    "flatten": _same_function,
+    "flatten": lambda a, r: _same_function(a, r) and cu.depth(r) <= 1,
     "filter": lambda a, r: set(values(a)) == set(values(r)),
     "filter_zeros": lambda a, r: set(values(a)) == set(values(r)),
     "make_ordered_layout": lambda shape, _, r: sorted(values(r)) == list(range(count(r))),

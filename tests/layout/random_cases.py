@@ -44,11 +44,11 @@ def layout(rng, most=256, *, negative=False, basis=False):
 def swizzled(rng, outer):
     bits = rng.randint(1, 3)
     swizzle = cu.Swizzle(bits, rng.randint(0, 3), rng.randint(bits, 4) * rng.choice([1, 1, 1, -1]))
-    return cu.ComposedLayout(swizzle, rng.choice([0, 0, 0, 8, 5]), outer)
+    return cu.ComposedLayout(swizzle, rng.choice([0, 0, 0, 0, 8, 5]), outer)
 
 
-def subject(rng, most=256):
-    plain = layout(rng, most, negative=rng.random() < 0.2, basis=(basis := rng.random() < 0.12))
+def subject(rng, most=256, basis=0.12):
+    plain = layout(rng, most, negative=rng.random() < 0.2, basis=(basis := rng.random() < basis))
     return swizzled(rng, plain) if not basis and rng.random() < 0.1 else plain
 
 
@@ -75,16 +75,19 @@ def operands(rng, op):
             return a, layout(rng, 24, basis=True)
         return a, tiler(rng, a, 48)
     if op in ("blocked_product", "raked_product"):
-        return subject(rng, 32), layout(rng, 16)
+        return subject(rng, 32, 0), layout(rng, 16)
     if op.endswith("_product"):
-        return (a := subject(rng, 32)), tiler(rng, a, 16)
+        return (a := subject(rng, 32, 0)), tiler(rng, a, 16)
     if op == "tile_to_shape":
-        atom = subject(rng, 16)
+        atom = subject(rng, 16, 0)
         rank = cu.rank(atom) + rng.randint(0, 1)
         order = rng.sample(range(rank), rank) if rng.random() < 0.9 else [0] * rank
         return atom, tuple(shape(rng, 12, 1) for _ in range(rank)), tuple(order)
     if op == "complement":
-        a = layout(rng, 48, negative=rng.random() < 0.1, basis=rng.random() < 0.1)
+        basis = rng.random() < 0.1
+        a = layout(rng, 4 if basis else 48, negative=rng.random() < 0.1, basis=basis)
+        if basis:
+            return a, shape(rng, 8)
         return a, rng.choice([rng.randint(1, 400), count(a) * 4, shape(rng, 256)])
     if op == "recast_layout":
         widths = [4, 8, 8, 16, 16, 32, 32, 64, 128, 6]

@@ -1,0 +1,253 @@
+"""Time the algebra beside tensor-layouts and the stock DSL: `python benchmarks/algebra.py`.
+
+Each call gets operands that no earlier call had, built beforehand in the library's own types. The
+libraries take turns within each repeat, and the best repeat counts. It all runs inside one trace,
+since the stock DSL works nowhere else.
+"""
+
+import argparse
+import gc
+import random
+import subprocess
+import sys
+import tempfile
+from collections import namedtuple
+from itertools import starmap
+from statistics import geometric_mean
+from time import perf_counter
+
+import cutlass
+import cutlass.cute as cute
+import tensor_layouts as tl
+from tensor_layouts import layout_utils
+
+import cute_utils as cu
+
+Spec = namedtuple("Spec", "shape stride")
+Row = namedtuple("Row", "name operands ours peer stock")
+
+TV = (4, 8, 4), (128, 1, 16)
+
+
+def accumulator(k):
+    """The (thread, value) layout of a WGMMA accumulator."""
+    return Spec((TV[0], (2, 2, k)), (TV[1], (64, 8, 512)))
+
+
+def staged_tile(k):
+    """A 128×64 shared-memory tile in `k` stages."""
+    return Spec(((8, 16), (64, 1), (1, k)), ((64, 512), (1, 0), (0, 8192)))
+
+
+def matrix(k):
+    return Spec((128 * k, 4096), (4096, 1))
+
+
+def tile(k):
+    """A 64-row tile of a row-major matrix."""
+    return Spec((64, 8 * k), (8 * k, 1))
+
+
+def nested(k):
+    return accumulator(k).shape
+
+
+def call(layout, coord):
+    return layout(coord)
+
+
+def stock_layout(shape, stride):
+    return cute.make_layout(shape, stride=stride)
+
+
+def double(x):
+    return 2 * x
+
+
+def row(name, operands, peer=None, *, function=None, ours=None, stock=None):
+    """An operation. Unless told otherwise, each library's function is the one of that name."""
+    function = function or name
+    return Row(
+        name,
+        operands,
+        ours or getattr(cu, function),
+        peer or getattr(tl, function, None),
+        stock or getattr(cute, function, None),
+    )
+
+
+def tuple_rows():
+    return [
+        row("flatten", lambda k: (nested(k),)),
+        row("unflatten", lambda k: ((4, 8, 4, 2, 2, k), nested(k))),
+        row("product", lambda k: (nested(k),), tl.size),
+        row("product_each", lambda k: (nested(k),)),
+        row("product_like", lambda k: (nested(k), (1, 1))),
+        row("size", lambda k: (nested(k),)),
+        row("rank", lambda k: (nested(k),)),
+        row("depth", lambda k: (nested(k),)),
+        row("congruent", lambda k: accumulator(k)[:], stock=cute.is_congruent),
+        row("weakly_congruent", lambda k: ((128, k), nested(k)), stock=cute.is_weakly_congruent),
+        row("compatible", lambda k: ((128, 4 * k), nested(k))),
+        row("inner_product", lambda k: accumulator(k)[:]),
+        row("prefix_product", lambda k: (nested(k),)),
+        row("ceil_div", lambda k: ((100 * k, 4096), (128, 64))),
+        row("shape_div", lambda k: (nested(k), 64)),
+        row("elem_less", lambda k: (((1, 2, 3), (1, 1, k // 2)), nested(k))),
+        row("crd2idx", lambda k: (((1, 2, 3), (1, 1, k // 2)), nested(k))),
+        row("idx2crd", lambda k: (300 * k + 7, nested(k))),
+        row("transform_leaf", lambda k: (double, nested(k)), lambda f, t: tl.transform_tuple(t, f)),
+    ]
+
+
+def layout_rows():
+    def by_mode(k):
+        return matrix(k), (128, 64)
+
+    def repeated(k):
+        return Spec((8, 64), (64, 1)), Spec((16, k), (1, 16))
+
+    def both(k):
+        return tile(k), Spec((64, 8 * k), (8 * k + 8, 1))
+
+    return [
+        row("make_layout", lambda k: accumulator(k)[:], tl.Layout, stock=stock_layout),
+        row(
+            "make_ordered_layout",
+            lambda k: ((128, 64, k), (1, 0, 2)),
+            layout_utils.make_ordered_layout,
+        ),
+        row("layout(index)", lambda k: (accumulator(k), 300 * k + 7), call, ours=call, stock=call),
+        row(
+            "layout(coord)",
+            lambda k: (accumulator(k), (77, (1, 0, k // 2))),
+            call,
+            ours=call,
+            stock=call,
+        ),
+        row("slice_", lambda k: (staged_tile(k), (None, None, k // 2)), call),
+        row("size(layout)", lambda k: (staged_tile(k),), function="size"),
+        row("cosize", lambda k: (staged_tile(k),)),
+        row("flatten(layout)", lambda k: (staged_tile(k),), function="flatten"),
+        row("group_modes", lambda k: (staged_tile(k), 0, 2), tl.group),
+        row("append", lambda k: (tile(k), Spec(4, 512 * k))),
+        row("coalesce", lambda k: (accumulator(k),)),
+        row("filter", lambda k: (staged_tile(k),)),
+        row("composition", lambda k: (tile(k), accumulator(k)), tl.compose),
+        row("composition, by mode", by_mode, tl.compose, function="composition"),
+        row("complement", lambda k: (accumulator(k), 2048 * k)),
+        row("logical_divide", lambda k: (tile(4 * k), accumulator(k))),
+        row("logical_divide, by mode", by_mode, function="logical_divide"),
+        row("zipped_divide", by_mode),
+        row("tiled_divide", by_mode),
+        row("flat_divide", by_mode),
+        *(
+            row(f"{form}_product", repeated)
+            for form in ("logical", "zipped", "tiled", "flat", "blocked", "raked")
+        ),
+        row("right_inverse", lambda k: (accumulator(k),)),
+        row("left_inverse", lambda k: (accumulator(k),)),
+        row("max_common_layout", both),
+        row("max_common_vector", both),
+        row(
+            "tile_to_shape",
+            lambda k: (Spec((8, 64), (64, 1)), (128, 64 * k), (0, 1)),
+            layout_utils.tile_to_shape,
+        ),
+        row("recast_layout", lambda k: (128, 16, staged_tile(k)), lambda n, o, a: tl.upcast(a, 8)),
+        row("make_layout_tv", lambda k: (Spec((4, 32), (32, 1)), Spec((k, 8), (8, 1)))),
+    ]
+
+
+def best_times(row, numbers, calls, repeats):
+    """The least time per call, in µs, for ours, tensor-layouts and the stock DSL."""
+    libraries = [(row.ours, cu.Layout), (row.peer, tl.Layout), (row.stock, stock_layout)]
+    best = [float("inf")] * 3
+    for _ in range(repeats):
+        given = [row.operands(next(numbers)) for _ in range(calls)]
+        for index, (function, build) in enumerate(libraries):
+            if function is not None:
+                batch = [[build(*x) if isinstance(x, Spec) else x for x in xs] for xs in given]
+                start = perf_counter()
+                results = list(starmap(function, batch))
+                best[index] = min(best[index], (perf_counter() - start) / calls * 1e6)
+                if index == 0:
+                    ours = results[-1]
+                elif index == 2 and not isinstance(results[-1], cutlass.Boolean):
+                    assert cu.from_cute(results[-1]) == ours, row.name
+    return best
+
+
+def table(title, rows, options):
+    """Print a table, and return each ratio to the fastest peer and to tensor-layouts."""
+    print(f"\n| {title} | ours | tensor-layouts | stock DSL | × fastest peer | × tensor-layouts |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: |")
+    to_fastest, to_tensor_layouts = [], []
+    for each in rows:
+        needed = options.calls * options.repeats
+        numbers = iter(random.Random(0).sample(range(2, needed + 2), needed))
+        ours, *peers = best_times(each, numbers, options.calls, options.repeats)
+        cells = [f"{time:.2f}" if time < float("inf") else "" for time in (ours, *peers)]
+        cells += [f"{min(peers) / ours:.1f}", f"{peers[0] / ours:.1f}" if each.peer else ""]
+        print(f"| {each.name} | {' | '.join(cells)} |", flush=True)
+        to_fastest.append(min(peers) / ours)
+        if each.peer:
+            to_tensor_layouts.append(peers[0] / ours)
+    return to_fastest, to_tensor_layouts
+
+
+def summary(label, ratios):
+    print(f"- {label}: geometric mean {geometric_mean(ratios):.1f}×, least {min(ratios):.1f}×")
+
+
+def whole_tile(repeats):
+    """All 16,384 offsets of a swizzled tile, in ms."""
+    ours = theirs = float("inf")
+    for k in range(repeats):
+        outer = ((8, 16), (64, 2)), ((64, 512), (1, 8192 * (k + 1)))
+        mine = cu.ComposedLayout(cu.Swizzle(3, 3, 3), 0, cu.Layout(*outer))
+        peer = tl.compose(tl.Swizzle(3, 3, 3), tl.Layout(*outer))
+        start = perf_counter()
+        offsets = mine.offsets()
+        middle = perf_counter()
+        expected = [peer(i) for i in range(16384)]
+        ours, theirs = min(ours, middle - start), min(theirs, perf_counter() - middle)
+        assert offsets.ravel(order="F").tolist() == expected
+    return ours * 1e3, theirs * 1e3
+
+
+def import_time(repeats):
+    """`import cute_utils` up to its first layout, in ms, with bytecode cached as pip leaves it."""
+    code = (
+        "import sys; sys.dont_write_bytecode = False\n"
+        "from time import perf_counter as now; start = now()\n"
+        "import cute_utils; cute_utils.Layout(1); print(now() - start)"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        command = [sys.executable, "-X", f"pycache_prefix={cache}", "-c", code]
+        return min(float(subprocess.check_output(command)) for _ in range(repeats)) * 1e3
+
+
+def report(options):
+    gc.disable()
+    tuples, _ = table("Tuples, µs per call", tuple_rows(), options)
+    layouts, beside = table("Layouts, µs per call", layout_rows(), options)
+    print()
+    summary("Everything, against the fastest peer", tuples + layouts)
+    summary("Tuples, against the fastest peer", tuples)
+    summary("Layouts, against tensor-layouts", beside)
+    ours, theirs = whole_tile(5)
+    print(f"- 16,384 swizzled offsets: {ours:.2f} ms against {theirs:.0f} ms, {theirs / ours:.0f}×")
+    print(f"- import: {import_time(5):.0f} ms")
+
+
+@cute.jit
+def trace(options: cutlass.Constexpr):
+    report(options)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=50, help="calls in a repeat")
+    parser.add_argument("--repeats", type=int, default=21)
+    trace(parser.parse_args())
