@@ -148,14 +148,28 @@ def _find_staged(view: tiles.View) -> tuple[Index, Any]:
     words, variable = lowering("words"), lowering("memory").Variable
     kind, count = view.tile.type, prod(view.tile.visited)
     found, value = variable(-1), variable(0)
-    if kind.special != "none":
-        for index in range(count) if view.tile.in_registers else words.loop(count):
-            where, coord = _coordinates(view, index)
-            for _ in words.when(grids.is_live(view.tile, coord)):
-                for bits in view.read(where) or ():
-                    first = is_not_finite(kind, bits) & (found.get() < 0)
-                    value.set(first.choose(bits.resize(64), value.get()))
-                    found.set(first.choose(index, found.get()))
+
+    def bad_values(index: Index) -> list[tuple[Any, Any]]:
+        where, coord = _coordinates(view, index)
+        live = grids.is_live(view.tile, coord)
+        return [(is_not_finite(kind, bits) & live, bits) for bits in view.read(where) or ()]
+
+    def note(index: Index) -> None:
+        for bad, bits in bad_values(index)[::-1]:
+            value.set(bad.choose(bits.resize(64), value.get()))
+            found.set(bad.choose(index, found.get()))
+
+    # The search runs backwards, so that the first is noted last.
+    if kind.special != "none" and view.tile.in_registers:
+        flags = (bad for index in range(count) for bad, _ in bad_values(index))
+        for _ in words.when(reduce(operator.or_, flags, False)):
+            for index in reversed(range(count)):
+                note(index)
+    elif kind.special != "none":
+        for step in words.loop(count):
+            index = count - 1 - step
+            for _ in words.when(grids.is_live(view.tile, _coordinates(view, index)[1])):
+                note(index)
     return found.get(), value.get().resize(kind.bits)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from typing import Any
@@ -27,6 +28,8 @@ _DEFAULT_TIMEOUT_MS = 1000
 _STUCK_NS = 10**6
 _TIME_TO_JOIN_NS = 20 * _STUCK_NS
 _COUNTERS = "barriers"
+# The bits of a shared address above these hold the block's rank in its cluster.
+_OFFSET_IN_BLOCK = 0xFFFFFF
 
 _stock_wait = cute.arch.mbarrier_wait
 
@@ -67,15 +70,18 @@ def wait_barrier(mbar: Any, phase: Any, timeout_ms: float | None = None) -> None
             word(pointer_address(as_cute_pointer(mbar)), 32),
             word(tiles.as_index(phase, "phase"), 32),
         )
+        # A line in a library's own `consumer_wait` says little without the line that called it.
+        through = call.caller.outer if re.search("wait|acquire", call.caller.within) else ""
         # The clock is read only after a first try has failed, so a wait that is met costs nothing.
         for _ in when(runtime.try_wait(barrier, parity, _STUCK_NS) ^ 1):
             for _ in when(_times_out(barrier, parity, round(timeout_ms * 1e6))):
                 report: list[Piece] = [
                     "still waiting on the mbarrier at 0x",
-                    Field(TYPES["Uint32"], barrier, "%x", "barrier"),
+                    Field(TYPES["Uint32"], barrier & _OFFSET_IN_BLOCK, "%x", "barrier"),
                     " for phase ",
                     Field(INT32, parity, "", "phase"),
                     f" (time-out {timeout_ms:g} ms)",
+                    f", called from {through}" if through else "",
                 ]
                 report_and_stop(
                     call.site("timeout", report),

@@ -91,7 +91,7 @@ def _describe_dsl(value: Any, spec: str, name: str) -> list[Piece] | None:
         kind, lanes = scalars.of_dsl(type(number))
         if isinstance(number.value, int | float) and lanes == 1:
             return [_number(kind, kind.to_bits(number.value), spec, name)]
-        packed = dsl.scalar_bits(number)
+        packed = lowering("runtime").as_it_is(dsl.scalar_bits(number))
         fields = [
             _number(
                 kind,

@@ -17,13 +17,15 @@ class Caller:
     """The nearest call from outside this library and the DSL, to the function named `function`."""
 
     def __init__(self, function: str) -> None:
-        frame = sys._getframe(1)
-        while frame.f_back and _is_library(frame):
-            frame = frame.f_back
+        frame = _outside_libraries(sys._getframe(1))
         self.function = function
         self.path, self.line = frame.f_code.co_filename, frame.f_lineno
         self.file = os.path.basename(self.path)
         self._call = _find_call(frame, function)
+        outer = _outside_libraries(frame.f_back or frame)
+        #: The name of the calling function, and the place from which that was called.
+        self.within = frame.f_code.co_name
+        self.outer = f"{os.path.basename(outer.f_code.co_filename)}:{outer.f_lineno}"
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}: {self.function}"
@@ -43,6 +45,12 @@ class Caller:
         """An argument's source text, on one line."""
         node = self.argument(position, keyword)
         return None if node is None else ast.unparse(node)
+
+
+def _outside_libraries(frame: FrameType) -> FrameType:
+    while frame.f_back and _is_library(frame):
+        frame = frame.f_back
+    return frame
 
 
 def _is_library(frame: FrameType) -> bool:

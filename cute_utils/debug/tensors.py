@@ -172,14 +172,20 @@ def memory_of(pointer: Any, dtype: Any) -> Memory:
             "in a kernel, or from plain Python; its .layout and .iterator can be shown here."
         )
     base = dsl.pointer_target(pointer)
-    probe = lowering("runtime").host_can_read if on_host and space == "generic" else None
+    runtime = lowering("runtime")
+
+    def traced_load(at: Index, bits: int) -> Any:
+        value = (base + at).load(bits)
+        return runtime.as_it_is(value) if space == "rmem" else value
+
+    probe = runtime.host_can_read if on_host and space == "generic" else None
     return Memory(
         kind,
         lanes,
         pitch,
         space,
         base.number,
-        lambda at, bits: (base + at).load(bits),
+        traced_load,
         dsl.pointer_swizzle(pointer),
         probe and (lambda: probe(base)),
     )

@@ -80,6 +80,25 @@ def opaque(value: Word) -> Word:
     return Word(_asm(text, constraints, [value.value], returns=64))
 
 
+def as_it_is(bits: Word) -> Word:
+    """The same bits, of which ptxas can assume nothing.
+
+    The ptxas of DSL 4.9 carries what it knows of an accumulator's first value, such as that it is
+    zero, through a loop of WGMMAs, and folds integer operations on the result: a test for nan
+    vanishes. So a user's value is XORed with a zero that is known only at run time.
+    """
+    if not in_kernel() or bits.bits == 1:
+        return bits
+    # Each depth of nesting has a zero of its own. With one, a rare branch would reuse the results
+    # of the code around it, and keep a copy of a whole tile in registers for that.
+    depth, op = 0, ir.InsertionPoint.current.block.owner.operation
+    while op.parent is not None:
+        depth, op = depth + 1, op.parent
+    text = f"mov.u32 $0, %dynamic_smem_size; add.s32 $0, $0, {depth}; shr.s32 $0, $0, 31;"
+    zero = llvm.inline_asm(integer_type(32), [], text, "=r", has_side_effects=False)
+    return bits ^ word(Word(zero), bits.bits)
+
+
 def nanoseconds() -> Word:
     """The GPU's global timer, or on the host the system's clock."""
     if in_kernel():
@@ -126,7 +145,11 @@ def fence_system() -> None:
 def stop() -> None:
     """Trap in a kernel. Leave a host function at once, with CUDA's error for a failed assert."""
     if in_kernel():
-        llvm.intr_trap()
+        # The condition is always true, but ptxas must see a way on. In code that has none it
+        # ignores `setmaxnreg`, so the report dies of an illegal instruction in a producer warp; and
+        # it lets the warp's other lanes run ahead.
+        size = "mov.u32 n, %dynamic_smem_size; setp.ge.s32 p, n, 0;"
+        _asm(f"{{ .reg .pred p; .reg .b32 n; {size} @p trap; }}", "~{memory}")
         return
     # Structured control flow has no early return, but a region of plain blocks is later inlined
     # into the function, return and all. `opaque` and the empty asm statement keep the optimiser

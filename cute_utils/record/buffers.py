@@ -117,12 +117,16 @@ class DeviceBuffer(Buffer):
 
     @staticmethod
     def attach(*, start_driver: bool) -> DeviceBuffer | None:
-        """A buffer for this thread's GPU, or if `start_driver` for GPU 0. None if there is none."""
+        """A buffer for this thread's GPU, or None if it has none.
+
+        With `start_driver`, a thread with none yet gets that of torchrun's local rank, or GPU 0.
+        """
         context = driver.current_context()
         if context is None and start_driver:
             with contextlib.suppress(RuntimeError):  # no driver: the kernel is only being compiled
                 driver.call("cuInit", 0)
-                context = driver.call("cuDevicePrimaryCtxRetain", 0)
+                device = int(os.environ.get("LOCAL_RANK", "0")) % driver.call("cuDeviceGetCount")
+                context = driver.call("cuDevicePrimaryCtxRetain", device)
         return None if context is None else DeviceBuffer(context)
 
     def require_current(self) -> None:

@@ -17,6 +17,8 @@ from cute_utils.record import wire
 
 Indices = NDArray[np.intp]
 EVENT = np.dtype([("site", "u4"), ("block", "i8"), ("thread", "i4"), ("time", "i8")])
+_ON_DEVICE = 1 << 48
+_BATCH = 1 << 14
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +26,12 @@ class Records:
     """Whole records. `heads` are their first slots, host records first, then by block and thread.
 
     Within a thread they are in program order, which in `slots` runs from the last to the first.
+    `writers` is that order's key: a bit for the device, then the block, then 10 bits of thread.
     """
 
     slots: NDArray[np.uint32]
     heads: Indices
+    writers: NDArray[np.int64]
     sites: Mapping[int, Site]
     dropped: int = 0
     incomplete: int = 0
@@ -35,28 +39,28 @@ class Records:
     rank: int = 0
 
     @cached_property
-    def _first_slots(self) -> NDArray[np.uint32]:
-        return np.take(self.slots, self.heads, axis=0)
-
-    @cached_property
     def events(self) -> NDArray[Any]:
-        first = self._first_slots
-        events = np.empty(len(first), EVENT)
-        events["site"] = first[:, 0] >> wire.SITE_SHIFT
-        events["block"], events["thread"] = _block(first), first[:, 3] & 1023
-        events["time"] = first.view(np.int64)[:, 2]
+        events = np.empty(len(self.heads), EVENT)
+        for part in _batches(len(events)):
+            rows, writers = events[part], self.writers[part]
+            first = np.take(self.slots, self.heads[part], axis=0)
+            rows["site"], rows["time"] = first[:, 0] >> wire.SITE_SHIFT, first.view(np.int64)[:, 2]
+            rows["block"], rows["thread"] = (writers & _ON_DEVICE - 1) >> 10, writers & 1023
         events.flags.writeable = False
         return events
 
     def block_coordinates(self, rows: Any) -> list[NDArray[np.int64]]:
         """The x, y and z of some records' blocks."""
-        first = self._first_slots[rows]
+        first = self.slots[self.heads[rows]]
         rest, x = np.divmod(self.events["block"][rows], np.maximum(first[..., 2], 1))
         z, y = np.divmod(rest, np.maximum(first[..., 3] >> 16, 1))
         return [x, y, z]
 
     def by_site(self) -> Iterator[tuple[Site, Indices]]:
         """Each site, with the positions of its records in `heads`."""
+        if len(self.sites) == 1:
+            yield next(iter(self.sites.values())), np.arange(len(self.heads))
+            return
         for number, rows in _groups(self.events["site"]):
             yield self.sites[number], rows
 
@@ -66,7 +70,8 @@ class Records:
     def select(self, rows: Any) -> Records:
         """Some of the records, by position or by mask."""
         used = np.unique(self.events["site"][rows]).tolist()
-        return replace(self, heads=self.heads[rows], sites={n: self.sites[n] for n in used})
+        sites = {number: self.sites[number] for number in used}
+        return replace(self, heads=self.heads[rows], writers=self.writers[rows], sites=sites)
 
     def columns(self, site: Site, rows: Any) -> list[NDArray[Any]]:
         """Each staged value of `site`, in these records."""
@@ -89,29 +94,32 @@ class Records:
         return lengths
 
 
-def _block(first: NDArray[np.uint32]) -> NDArray[np.int64]:
-    block: NDArray[np.int64] = (first[:, 3] >> 10 & 63).astype(np.int64) << 32 | first[:, 1]
-    return block
+def _batches(count: int) -> Iterator[slice]:
+    """Slices whose temporary arrays stay in the cache. That halves the time for a large log."""
+    return (slice(start, start + _BATCH) for start in range(0, count, _BATCH))
 
 
 def _groups(numbers: NDArray[Any]) -> Iterator[tuple[int, Indices]]:
     order = np.argsort(numbers, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(numbers[order])) + 1):
+    ordered = numbers[order]
+    for rows in np.split(order, np.flatnonzero(ordered[1:] != ordered[:-1]) + 1):
         if len(rows):
             yield int(numbers[rows[0]]), rows
 
 
 def _columns(slots: NDArray[np.uint32], site: Site, heads: Indices) -> list[NDArray[Any]]:
-    flat, starts = slots.reshape(-1), heads * wire.SLOT_WORDS
-    columns, position = [], wire.HEADER_WORDS
-    for kind, _ in staged_values(site):
-        # Word 0 of each slot is its tag.
-        offsets = [
-            p + 1 + p // (wire.SLOT_WORDS - 1) for p in range(position, position + kind.words)
-        ]
-        columns.append(kind.array(np.stack([flat[offset:][starts] for offset in offsets], axis=-1)))
-        position += kind.words
-    return columns
+    kinds, count = [kind for kind, _ in staged_values(site)], wire.value_slots(site)
+    positions = range(wire.HEADER_WORDS, wire.HEADER_WORDS + sum(kind.words for kind in kinds))
+    # Word 0 of each slot is its tag.
+    offsets = [position + 1 + position // (wire.SLOT_WORDS - 1) for position in positions]
+    words = np.empty((len(offsets), len(heads)), np.uint32)
+    for part in _batches(len(heads)):
+        whole = np.take(slots, heads[part, None] + np.arange(count), axis=0)
+        words[:, part] = whole.reshape(len(whole), -1).T[offsets]
+    ends = np.cumsum([kind.words for kind in kinds], dtype=int)
+    return [
+        kind.array(words[end - kind.words : end].T) for kind, end in zip(kinds, ends, strict=True)
+    ]
 
 
 def _tile(slots: NDArray[np.uint32], site: Site, head: int) -> Tile:
@@ -137,12 +145,18 @@ def decode(
     slots: NDArray[np.uint32], sites: Mapping[int, Site], dropped: int, rank: int
 ) -> Records:
     """The whole records among `slots`. The others are counted, and never read as data."""
-    tags = slots[:, 0].copy()
-    # One multiplication adds up the eight flags of a slot, which are the bytes of one integer.
-    filled = (slots != 0).view(np.uint64)[:, 0] * np.uint64(0x0101010101010101) >> np.uint64(56)
-    is_whole = filled.astype(np.uint32) == (tags & wire.COUNT_MASK) + 1
+    tags, writers = np.empty(len(slots), np.uint32), np.empty(len(slots), np.int64)
+    is_whole = np.empty(len(slots), bool)
+    for part in _batches(len(slots)):
+        some = slots[part]
+        tags[part], packed = some[:, 0], some[:, 3].astype(np.int64)
+        # One multiplication adds up the eight flags of a slot, which are the bytes of one integer.
+        filled = (some != 0).view(np.int64)[:, 0] * 0x0101010101010101 >> 56
+        is_whole[part] = filled == (tags[part] & wire.COUNT_MASK) + 1
+        writers[part] = ((packed >> 10 & 63) << 32 | some[:, 1]) << 10 | packed & 1023 | _ON_DEVICE
     is_head = tags & wire.HEAD != 0
-    continued = np.cumsum(is_whole & (tags & ~np.uint32(wire.COUNT_MASK) == wire.MORE))
+    is_more = is_whole & (tags & ~np.uint32(wire.COUNT_MASK) == wire.MORE)
+    continued = np.cumsum(is_more, dtype=np.int32)
 
     def complete(heads: Indices, length: Any) -> Indices:
         last = np.minimum(heads + length, len(slots)) - 1
@@ -150,7 +164,7 @@ def decode(
         return found
 
     candidates = np.flatnonzero(is_head & is_whole)[::-1]
-    kept, on_device = np.zeros(len(slots), bool), np.zeros(len(slots), bool)
+    kept = np.zeros(len(slots), bool)
     used, unexplained = {}, 0
     for number, rows in _groups(tags[candidates] >> wire.SITE_SHIFT):
         site, heads = sites.get(number), candidates[rows]
@@ -160,11 +174,12 @@ def decode(
         if wire.value_slots(site) > 1 or site.tile is not None:
             heads = complete(heads, wire.value_slots(site))
             heads = complete(heads, _lengths(slots, site, heads))
-        kept[heads], on_device[heads] = True, not site.on_host
+        kept[heads] = True
+        if site.on_host:
+            writers[heads] &= _ON_DEVICE - 1
         if len(heads):
             used[number] = site
     heads = np.flatnonzero(kept)[::-1]
-    writer = on_device.astype(np.int64) << 48 | _block(slots) << 10 | slots[:, 3] & 1023
-    heads = heads[np.argsort(writer[heads], kind="stable")]
+    heads = heads[np.argsort(writers[heads], kind="stable")]
     incomplete = int(is_head.sum()) - len(heads) - unexplained
-    return Records(slots, heads, used, dropped, incomplete, unexplained, rank)
+    return Records(slots, heads, writers[heads], used, dropped, incomplete, unexplained, rank)

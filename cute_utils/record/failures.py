@@ -57,16 +57,18 @@ def runs(noun: str, numbers: Iterable[int]) -> str:
 def _who_waits(reports: list[Report]) -> str:
     waits: dict[tuple[Any, ...], dict[int, list[int]]] = {}
     for report in reports:
-        wait = (report.file, report.line, report.values["barrier"], report.values["phase"])
+        through = "".join(report.text.partition(", called from")[1:]).removeprefix(",")
+        place = f"{report.file}:{report.line}{through}"
+        wait = (place, report.values["barrier"], report.values["phase"])
         waits.setdefault(wait, {}).setdefault(report.block_index, []).append(report.warp)
     count = len({(report.block_index, report.warp) for report in reports})
     lines = [f"{count} warp{'s were' if count > 1 else ' was'} waiting when a barrier timed out:"]
-    for (file, line, barrier, phase), warps_by_block in sorted(waits.items()):
+    for (place, barrier, phase), warps_by_block in sorted(waits.items()):
         blocks_by_warps: dict[str, list[int]] = {}
         for block, warps in warps_by_block.items():
             blocks_by_warps.setdefault(runs("warp", warps), []).append(block)
         who = "; ".join(f"{w} of {runs('block', blocks)}" for w, blocks in blocks_by_warps.items())
-        lines.append(f"  {file}:{line} barrier {barrier:#x}, phase {phase}: {who}")
+        lines.append(f"  {place} barrier {barrier:#x}, phase {phase}: {who}")
     return "\n".join(lines)
 
 

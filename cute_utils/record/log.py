@@ -164,14 +164,15 @@ class Log:
                 f"{site_or_tag!r} covers calls with unlike arguments. Give one of {meant}."
             )
         types = [(name, _common_type([columns[name] for _, columns in parts])) for name in names]
-        chosen = np.zeros(len(records.heads), bool)
-        for rows, _ in parts:
-            chosen[rows] = True
-        table, position = np.empty(chosen.sum(), types), np.cumsum(chosen) - 1
+        table = np.empty(sum(len(rows) for rows, _ in parts), types)
+        start = 0
         for rows, columns in parts:
             for name in names:
-                table[name][position[rows] if len(parts) > 1 else ...] = columns[name]
-        return table
+                table[name][start : start + len(rows)] = columns[name]
+            start += len(rows)
+        if len(parts) == 1:
+            return table
+        return table[np.argsort(np.concatenate([rows for rows, _ in parts]))]
 
     def tile(
         self,

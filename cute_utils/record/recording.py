@@ -8,6 +8,7 @@ import os
 import sys
 import threading
 import warnings
+from importlib.util import find_spec
 from numbers import Integral
 
 import numpy as np
@@ -22,6 +23,11 @@ from cute_utils.record.buffers import Buffer, DeviceBuffer
 from cute_utils.record.decoder import Records, decode
 from cute_utils.record.failures import failure_in
 from cute_utils.record.log import Log
+
+_KERNEL_CACHES = (
+    ("quack", "QUACK_CACHE_ENABLED", "1"),
+    ("flash_attn", "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED", "0"),
+)
 
 _lock = threading.RLock()
 _sites: dict[int, Site] = {}  # all that were ever traced: compiled code outlives its block
@@ -98,17 +104,14 @@ def _report_losses(records: Records, capacity: int) -> None:
         )
 
 
-def _report_kernel_caches() -> None:
-    caches = {
-        "QUACK_CACHE_ENABLED": ("quack", "1"),
-        "FLASH_ATTENTION_CUTE_DSL_CACHE_ENABLED": ("flash_attn", "0"),
+def _kernel_caches() -> dict[str, str]:
+    """The installed packages whose disk cache of kernels is on, with the switch of each."""
+    return {
+        package: variable
+        for package, variable, default in _KERNEL_CACHES
+        if os.environ.get(variable, default) == "1"
+        and (package in sys.modules or find_spec(package))
     }
-    for variable, (package, default) in caches.items():
-        if package in sys.modules and os.environ.get(variable, default) == "1":
-            _warn(
-                f"{package}'s disk cache of kernels is on. It can serve a kernel that does not "
-                f"record, and keeps one that faults in a process with no log. Set {variable}=0."
-            )
 
 
 class Recording:
@@ -126,6 +129,7 @@ class Recording:
         self._patches: contextlib.ExitStack = contextlib.ExitStack()
         self._older: Records | None = None  # what it held when a block inside it opened
         self._thread: int | None = None
+        self._caches_reported: set[str] = set()
 
     def __str__(self) -> str:
         timeout = self.barrier_timeout_ms
@@ -145,6 +149,15 @@ class Recording:
                 _use_device(self._capacity, start_driver=True)
         write_record(site, number, read)
 
+    def _report_kernel_caches(self) -> None:
+        for package, variable in _kernel_caches().items():
+            if package in sys.modules and package not in self._caches_reported:
+                self._caches_reported.add(package)
+                _warn(
+                    f"{package}'s disk cache of kernels is on. It can serve a kernel that does not "
+                    f"record, and keeps one that faults in a process with no log. Set {variable}=0."
+                )
+
     def _read_so_far(self, wait: bool) -> Records:
         settled = wait and _wait() is None
         with _lock:
@@ -161,6 +174,7 @@ class Recording:
             raise CuteUtilsError(
                 "Another thread has a record block open, and a process has one log."
             )
+        self._report_kernel_caches()
         if fault := _wait():
             raise CuteUtilsError(
                 f"cu.record() cannot wait for the GPU: {fault} After a fault, start a new process. "
@@ -170,7 +184,8 @@ class Recording:
             if not _buffers:
                 _buffers.append(Buffer())
                 atexit.register(_at_exit)
-            _use_device(0, start_driver=False)
+            # A kernel from a cache is never traced, so the GPU's buffer must be there beforehand.
+            _use_device(0, start_driver=bool(_kernel_caches()))
             outer = _open[-1] if _open else None
             if outer is None:
                 _report_strays(_drain(None, 0))
@@ -218,7 +233,7 @@ class Recording:
         if failure is not None and not isinstance(error, type(failure)):
             raise failure from fault or error
         _report_losses(records, self._capacity)
-        _report_kernel_caches()
+        self._report_kernel_caches()
         if error is None and (device := _device()):
             device.require_current()
 

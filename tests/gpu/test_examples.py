@@ -1,0 +1,47 @@
+"""The GPU output that the docs show is what the examples give.
+
+`UPDATE_OUTPUT=1` writes the files in docs/output again.
+"""
+
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+
+from tests.harness import ROOT
+
+# The name of an output, its command and environment, and the numbers that differ between runs.
+RUNS = [
+    ("quickstart", "examples/quickstart.py", {}, None),
+    (
+        "gemm",
+        "examples/hopper_gemm.py",
+        {"CUTE_UTILS_DEBUG": "tile,role", "CUTE_UTILS_SINK": "record"},
+        None,
+    ),
+    ("hunt_swizzle", "-m examples.hunt swizzle", {}, None),
+    ("hunt_arrival", "-m examples.hunt arrival", {}, r"0x\w+"),
+    ("hunt_edge", "-m examples.hunt edge", {}, r"\[B.*?\]|\(\d+,\d+\) is"),
+    ("hunt_nan", "-m examples.hunt nan", {}, r"B\(\d|T\d+"),
+    ("hunt_nan_source", "-m examples.hunt nan_source", {}, None),
+]
+
+
+@pytest.mark.parametrize(("name", "command", "settings", "varies"), RUNS, ids=[r[0] for r in RUNS])
+def test_the_docs_show_real_output(name, command, settings, varies):
+    run = subprocess.run(
+        [sys.executable, *command.split()],
+        cwd=ROOT,
+        env=os.environ | settings,
+        capture_output=True,
+        text=True,
+        timeout=120,
+    )
+    assert run.returncode == 0, run.stderr
+    path = ROOT / "docs" / "output" / f"{name}.txt"
+    if os.environ.get("UPDATE_OUTPUT"):
+        path.write_text(run.stdout)
+    got, shown = (re.sub(varies or "^$", "", text) for text in (run.stdout, path.read_text()))
+    assert got == shown
