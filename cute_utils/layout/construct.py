@@ -43,7 +43,7 @@ def make_layout(
     >>> print(cu.make_layout((4, 8)), cu.make_layout((cu.Layout(2, 8), cu.Layout((2, 2)))))
     (4,8):(1,4) (2,(2,2)):(8,(1,2))
     """
-    if isinstance(shape, tuple | list) and shape and isinstance(shape[0], Layout):
+    if isinstance(shape, (tuple, list)) and shape and isinstance(shape[0], Layout):
         for index, mode in enumerate(shape):
             if not isinstance(mode, Layout):
                 raise wrong_kind("make_layout", f"shape[{index}]", mode, "a Layout, as shape[0] is")

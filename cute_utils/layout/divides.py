@@ -27,9 +27,9 @@ def divide(layout: Layout, tile: Layout) -> Layout:
 
 def _divide_mode(shape: XTuple, stride: XTuple, tile: Layout | int) -> Parts:
     run = tile if isinstance(tile, int) else tile.shape if tile.stride == 1 else 0
-    if run and type(stride) is int:  # Most tilers ask for a run of one mode, which cannot fail.
+    if run > 1 and type(stride) is int:  # Most tilers ask for a run of one mode. That cannot fail.
         count = -(-shape // run)
-        return (run, count), (stride if run > 1 else 0, stride * run if count > 1 else 0)
+        return (run, count), (stride, stride * run if count > 1 else 0)
     result = divide(assemble(shape, stride), as_layout(tile))
     return result.shape, result.stride
 

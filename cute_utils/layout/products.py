@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from cute_utils.inttuple import flatten_to_tuple, product, transform_leaf, wrap
+from cute_utils.inttuple import product, transform_leaf, wrap
 from cute_utils.inttuple.arguments import IntTuple, XTuple
 from cute_utils.layout import regroup
 from cute_utils.layout.affine import (
@@ -178,14 +178,15 @@ def raked_product(
 
 def _tile_to(atom: Layout, target: IntTuple, order: IntTuple) -> Layout:
     shapes = top_modes(atom)[0]
-    if len(shapes) > len(target) or flatten_to_tuple(order) != order or len(order) != len(target):
+    if len(shapes) > len(target) or len(order) != len(target) or tuple in map(type, order):
         raise MismatchError(
             f"tile_to_shape: the shape {text(target)} needs at least as many modes as the atom "
             f"{atom}, and one integer of the order {text(order)} for each."
         )
-    shapes += (1,) * (len(target) - len(shapes))
-    counts = tuple([-(-product(a) // product(b)) for a, b in zip(target, shapes, strict=True)])
-    return _pairs(atom, ordered("tile_to_shape", counts, order), False)
+    counts = [mode if type(mode) is int else product(mode) for mode in target]
+    for index, mode in enumerate(shapes):
+        counts[index] = -(-counts[index] // (mode if type(mode) is int else product(mode)))
+    return _pairs(atom, ordered("tile_to_shape", tuple(counts), order), False)
 
 
 @operation
@@ -202,7 +203,7 @@ def tile_to_shape(
     >>> print(cu.tile_to_shape(atom, (128, 64, 4), (0, 1, 2)))
     S<3,3,3> o 0 o ((8,16),(64,1),(1,4)):((64,512),(1,0),(0,8192))
     """
-    if isinstance(trg_shape, Layout | ComposedLayout):
+    if isinstance(trg_shape, (Layout, ComposedLayout)):
         trg_shape = trg_shape.shape
     target = wrap(static_tuple("tile_to_shape", "trg_shape", trg_shape, 1))
     if order is None:

@@ -30,24 +30,33 @@ def _split(modes: Modes, parts: int) -> Modes:
     ]
 
 
+def _run_length(modes: Modes) -> int:
+    """How many offsets from 0 on these modes take, if they take each once and no other. Else 0."""
+    end = 1
+    for step, extent in sorted([(step, extent) for extent, step in modes if extent > 1]):
+        if step != end:
+            return 0
+        end *= extent
+    return end
+
+
 def _join(modes: Modes, parts: int) -> Modes:
     """Each aligned run of `parts` elements as one. The modes inside a run must fill it."""
-    joined, inside = [], []
+    joined, narrow, wide = [], [], []
     for extent, step in modes:
         if not step % parts:
             joined.append((extent, step // parts))
-        elif extent == 1:
-            joined.append((1, -(-step // parts)))
         else:
-            joined.append((-(-extent * step // parts), 1))
-            inside.append((step, extent))
-    end = 1
-    for step, extent in sorted(inside):
-        if step != end or parts % step:
-            raise _Unaligned(f"The mode {extent}:{step} steps into the middle of a run of {parts}.")
-        end *= extent
-    if end % parts:
-        raise _Unaligned(f"Its contiguous runs have {end} elements, not a multiple of {parts}.")
+            per_run = -(-parts // abs(step))
+            joined.append((-(-extent // per_run), -(-step // parts)))
+            narrow.append((extent, step))
+            wide.append(joined[-1])
+    length = _run_length(narrow)
+    if length % parts:
+        raise _Unaligned(f"Its contiguous runs have {length} elements, not a multiple of {parts}.")
+    if not length or length != _run_length(wide) * parts:
+        extent, step = max((mode for mode in narrow if mode[0] > 1), key=lambda mode: abs(mode[1]))
+        raise _Unaligned(f"The mode {extent}:{step} steps into the middle of a run of {parts}.")
     return joined
 
 

@@ -50,6 +50,7 @@ tile_to_shape | (8,8):(1,8) | (12,16) | (0,1) | ((8,2),(8,2)):((1,64),(8,128))
 right_inverse | (2,4):(1@1,1@0) | (4,2):(2,1)
 left_inverse | (2,4):(1@1,2@0) | ((2,4),2):((0,2),1)
 recast_layout | 8 | 16 | S<3,3,3> o 8 o (8,64):(64,1) | S<3,4,3> o 16 o (8,128):(128,1)
+recast_layout | 32 | 4 | (3,8):(1,3) | (1,3):(1,1)
 recast_layout | 6 | 8 | (6,4):(1,6) | (8,4):(1,8)
 slice_ | S<3,3,3> o 0 o (8,64,4):(64,1,512) | (_,_,2) | S<3,3,3> o 0 o (8,64):(64,1)
 slice_ | S<3,3,3> o 0 o (8,64):(64,1) | (3,_) | S<0,4,3> o 0 o ((8,4,2)):((1,-8,32))
@@ -141,11 +142,10 @@ def test_answer(row):
     assert text(call(*row[:-1])) == row[-1]
 
 
+@pytest.mark.skipif(DSL_VERSION < (4, 9), reason="earlier versions refuse or miss some of these")
 def test_the_stock_dsl_gives_the_answers_said_to_be_its():
     cases = [(op, tuple(map(P, operands))) for op, *operands, _ in AS_STOCK]
-    for answer, row in zip(stock.answers(cases), AS_STOCK, strict=True):
-        if answer is not None or DSL_VERSION >= (4, 9):  # Earlier versions refuse more.
-            assert text(answer) == row[-1]
+    assert [text(answer) for answer in stock.answers(cases)] == [row[-1] for row in AS_STOCK]
 
 
 @pytest.mark.parametrize("row", BEYOND_STOCK, ids=" ".join)

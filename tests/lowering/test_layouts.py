@@ -7,6 +7,7 @@ import cutlass.cute as cute
 import numpy as np
 import pytest
 from cutlass._mlir import ir
+from cutlass.base_dsl.common import DSLBaseError
 from cutlass.cute.runtime import from_dlpack
 
 import cute_utils as cu
@@ -93,6 +94,27 @@ def test_a_layout_is_a_constant_in_dynamic_loops_and_branches(layout):
     out = np.zeros(24, np.int64)
     fill(layout, 24, from_dlpack(out))
     assert out.tolist() == layout.offsets().ravel(order="F").tolist()
+
+
+def test_a_layout_replaced_in_a_dynamic_branch_or_loop_is_an_error_and_not_lost():
+    @cute.jit
+    def branch(n: cutlass.Int32, stride: cutlass.Constexpr):
+        layout = cu.Layout(4, 2)
+        if n > 2:
+            layout = cu.Layout(4, stride)
+        layout(1)
+
+    @cute.jit
+    def loop(n: cutlass.Int32, stride: cutlass.Constexpr):
+        layout = cu.Layout(4, 2)
+        for _ in cutlass.range(n):
+            layout = cu.Layout(4, stride)
+        layout(1)
+
+    for function in (branch, loop):
+        function(3, 2)
+        with pytest.raises(DSLBaseError, match="layout"):
+            function(3, 3)
 
 
 def test_staged_coordinates():

@@ -95,7 +95,7 @@ def test_a_layout_argument_takes_no_kernel_parameter(layout):
 def test_staged_operations_trap_only_under_their_tag():
     def traps():
         ptx = compile_to_ptx(launch_operations, 16, 8, tensor(len(OPERATIONS), SIZE))
-        return "trap" in instructions(ptx)
+        return "trap;" in ptx
 
     assert not traps()
     with cu.configure(debug="layout"):

@@ -31,8 +31,8 @@ def layouts(
     padding. `"any"` adds those whose strides are whatever, from 0 to `max_stride`.
 
     >>> from hypothesis import find
-    >>> print(find(layouts("injective"), lambda layout: cu.cosize(layout) > cu.size(layout)))
-    2:2
+    >>> print(find(layouts("compact", max_depth=0), lambda layout: cu.size(layout) > 2))
+    3:1
     """
     kinds = ["compact", "injective", "any"]
     if kind not in kinds:
