@@ -1,11 +1,12 @@
 """An access as the instructions that make it: what each lane asks for, and how many bits of it.
 
-Values of a thread that are neighbours in memory make a vector, in whatever order they come, as the
-compiler would merge them. Each vector is one instruction, and one warp running it is a request.
+Values of a thread that are neighbours in memory make a vector, as the compiler merges them: in any
+order, except behind a swizzle, where it merges only consecutive values. Each vector is one
+instruction, and one warp running it is a request.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -70,18 +71,27 @@ def distinct(groups: Integers, values: Integers) -> tuple[Integers, Integers]:
     return groups[new], values[new]
 
 
-def _integer_layout(function: str, name: str, value: Any, wanted: str, swizzled: bool) -> Any:
+def _integer_layout(function: str, name: str, value: Any, wanted: str) -> StaticLayout:
     layout = read_layout(function, name, value, wanted)
     if gives_coordinates(layout):
         raise LayoutError(f"{function}: {name} is {layout}, which gives coordinates, not offsets.")
-    if not swizzled and isinstance(layout, ComposedLayout) and isinstance(layout.inner, Swizzle):
-        return ComposedLayout(Swizzle(0, 0, 0), layout.offset, layout.outer)
     return layout
 
 
-def _listed(function: str, access: Any, swizzled: bool) -> Integers:
-    if not isinstance(access, list | range | np.ndarray):
-        return by_thread(function, _integer_layout(function, "access", access, _ACCESS, swizzled))
+def _is_swizzled(layout: object) -> bool:
+    inner = layout.inner if isinstance(layout, ComposedLayout) else None
+    return isinstance(inner, Swizzle) and inner.bits > 0
+
+
+def _unswizzled(layout: Any) -> Any:
+    if not _is_swizzled(layout):
+        return layout
+    return ComposedLayout(Swizzle(0, 0, 0), layout.offset, layout.outer)
+
+
+def _listed(function: str, access: Any) -> Integers:
+    if isinstance(access, StaticLayout):
+        return by_thread(function, access)
     array = np.asarray(access)
     if array.dtype.kind not in "iu" or array.ndim not in (1, 2) or not array.size:
         raise wrong_kind(function, "access", access, "integers by thread, or by thread and value")
@@ -124,7 +134,7 @@ def _why_no_vector(offsets: Integers, length: int) -> str | None:
 
 
 def _vectors(
-    function: str, offsets: Integers, bits: int, given: Any, widest: int
+    function: str, offsets: Integers, bits: int, given: Any, widest: int, any_order: bool
 ) -> tuple[int, Integers]:
     """How many bits a vector has, and the value at the start of each."""
     widths = [width for width in WIDTHS[::-1] if width >= bits]
@@ -133,8 +143,11 @@ def _vectors(
     else:
         one_of(function, "vector_bits", static_integer(function, "vector_bits", given), widths)
         widths = [int(given)]
+    orders = [np.arange(offsets.shape[1])]
+    if any_order or given is not None:
+        orders.append(np.argsort(offsets[0], kind="stable"))
     for width in widths:
-        for order in (np.arange(offsets.shape[1]), np.argsort(offsets[0], kind="stable")):
+        for order in orders:
             if not _why_no_vector(offsets[:, order], width // bits):
                 return width, order[:: width // bits]
     reason = _why_no_vector(offsets, widths[0] // bits)
@@ -153,12 +166,21 @@ def read_requests(
     matrices: Any = None,
     *,
     start: int = 0,
-    swizzled: bool = True,
+    swizzle: Literal["as given", "none", "to come"] = "as given",
 ) -> Requests:
-    """The requests of an access to `space`. Unless `swizzled`, its swizzle is left out."""
+    """The requests of an access to `space`.
+
+    Its swizzle is left out unless `swizzle` is "as given". For one that is "to come", the vectors
+    are those that there would be behind it.
+    """
     memory = access if tile is None else tile
+    if not (is_atom(access) or isinstance(access, list | range | np.ndarray)):
+        access = _integer_layout(function, "access", access, _ACCESS)
     if tile is not None:
-        tile = _integer_layout(function, "tile", tile, "a layout or a tensor", swizzled)
+        tile = _integer_layout(function, "tile", tile, "a layout or a tensor")
+    if swizzle != "as given":
+        access, tile = (_unswizzled(access), None) if tile is None else (access, _unswizzled(tile))
+    any_order = not (swizzle == "to come" or _is_swizzled(access) or _is_swizzled(tile))
     if is_atom(access):
         part = lowering("partitions").partition(function, access, operand, space)
         if part.op is None:
@@ -176,7 +198,7 @@ def read_requests(
     elif operand is not None:
         raise TypeError(f"{function}: only a TiledMma or a TiledCopy has an operand to choose.")
     else:
-        offsets = _listed(function, access, swizzled or tile is not None)
+        offsets = _listed(function, access)
     if tile is not None:
         offsets = _through(function, tile, offsets)
     offsets = offsets + start
@@ -191,7 +213,9 @@ def read_requests(
     elif matrices is not None:
         raise TypeError(f"{function}: matrices is for ldmatrix and stmatrix, and op is {op!r}.")
     aligned = lowering("partitions").alignment_bits(memory) if is_dsl(memory) else None
-    vector_bits, values = _vectors(function, offsets, bits, vector_bits, aligned or _WIDEST)
+    vector_bits, values = _vectors(
+        function, offsets, bits, vector_bits, aligned or _WIDEST, any_order
+    )
 
     starts = offsets[:, values]
     threads, instructions = starts.shape

@@ -33,8 +33,9 @@ def _candidates(requests: Requests) -> list[Swizzle]:
         for read in range(lowest, offsets_end - bits + 1)
         if abs(read - flipped) >= bits
     ]
-    swizzles.sort(key=lambda s: ((s.base, s.shift) != (chunk, 3), s.shift < 0, s.bits, -s.base))
-    return [Swizzle(0, 0, 0), *swizzles]
+    return sorted(
+        swizzles, key=lambda s: ((s.base, s.shift) != (chunk, 3), s.shift < 0, s.bits, -s.base)
+    )
 
 
 def _is_free(requests: Requests, swizzle: Swizzle, count: int | None) -> bool:
@@ -55,7 +56,7 @@ def suggest_swizzle(
     """A swizzle of element offsets that leaves no bank conflict, or None if there is none.
 
     The arguments are those of `bank_conflicts`. The answer takes the place of any swizzle that is
-    there, and keeps the access as wide as it is without one. It has 0 bits where none is needed.
+    there, and keeps each vector of consecutive values whole. It has 0 bits where none is needed.
     The swizzles that TMA and WGMMA know come first, and then those of the fewest bits.
 
     >>> print(cu.suggest_swizzle(cu.Layout((32, 8), (64, 1)), 16))
@@ -65,7 +66,10 @@ def suggest_swizzle(
     """
     options = (tile, operand, vector_bits, op, matrices)
     name = "suggest_swizzle"
-    requests = read_requests(name, "shared", access, element_bits, *options, swizzled=False)
+    requests = read_requests(name, "shared", access, element_bits, *options, swizzle="none")
+    if demand(requests).max() == 1:
+        return Swizzle(0, 0, 0)
+    requests = read_requests(name, "shared", access, element_bits, *options, swizzle="to come")
     if (lowest := requests.offsets.min()) < 0:
         raise LayoutError(f"{name}: a swizzle needs offsets from 0 up, and one is {lowest}.")
     for swizzle in _candidates(requests):

@@ -2,6 +2,8 @@
 
 from typing import Any, NoReturn, TypeVar
 
+from cute_utils.inttuple.dispatch import lowering
+
 _Self = TypeVar("_Self")
 
 
@@ -29,6 +31,11 @@ class Constant:
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(map(repr, self._parts()))})"
 
+    def _repr_png_(self) -> bytes | None:
+        from cute_utils.analysis.pictures import notebook_png  # Only a notebook comes this way.
+
+        return notebook_png(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._parts()
 
@@ -39,6 +46,7 @@ class Constant:
         raise AttributeError(f"A {type(self).__name__} cannot be changed. Build a new one.")
 
     def __extract_mlir_values__(self) -> list[Any]:
+        lowering("layout_constants")  # The tracer asks this before it looks the class up.
         return []
 
     def __c_pointers__(self) -> list[Any]:

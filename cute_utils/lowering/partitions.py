@@ -4,12 +4,12 @@ import re
 from typing import Any, NamedTuple
 
 import cutlass.cute as cute
-from cutlass import dsl_user_op
 from cutlass.cute.tensor import _Tensor
 
 from cute_utils.errors import LayoutError
 from cute_utils.layout import Layout, cosize, size
 from cute_utils.lowering.convert import NotStatic, from_cute, layout_of, with_layout
+from cute_utils.lowering.intrinsics import dsl_user_op
 
 _MMA_MODES = {"A": (0, 2), "B": (1, 2), "C": (0, 1)}
 _SPACES = {"G": "global", "S": "shared", "R": "register"}

@@ -15,11 +15,8 @@ import numpy as np
 SHARED_BYTES = 32768
 GLOBAL_BYTES = 1 << 20
 REPEATS = 16  # A launch costs a few wavefronts of its own, which the division drops.
-_METRICS = {
-    "l1tex__data_pipe_lsu_wavefronts_mem_shared.sum": "[shared]",
-    "l1tex__t_sectors_pipe_lsu_mem_global_op_ld.sum": "[global]",
-    "l1tex__t_sectors_pipe_lsu_mem_global_op_st.sum": "[global]",
-}
+WAVEFRONTS = ["l1tex__data_pipe_lsu_wavefronts_mem_shared.sum"]
+SECTORS = [f"l1tex__t_sectors_pipe_lsu_mem_global_op_{op}.sum" for op in ("ld", "st")]
 
 _KERNEL = """
 .visible .entry k{number}(
@@ -86,12 +83,12 @@ def module_text(instructions):
     return ".version 8.0\n.target sm_90\n.address_size 64\n" + "".join(kernels)
 
 
-def measure(accesses, folder, timeout=300):
-    """The wavefronts or sectors of each (instruction, byte address of each active lane)."""
+def measure(accesses, metrics, folder, timeout=300):
+    """The sum of `metrics` for each (instruction, byte address of each active lane)."""
     job, report = Path(folder) / "accesses.json", Path(folder) / "counters.csv"
     job.write_text(json.dumps([(text, list(map(int, lanes))) for text, lanes in accesses]))
     options = ["--clock-control=none", "--cache-control=none", "--csv", "--print-units=base"]
-    command = ["ncu", *options, f"--log-file={report}", f"--metrics={','.join(_METRICS)}"]
+    command = ["ncu", *options, f"--log-file={report}", f"--metrics={','.join(metrics)}"]
     done = subprocess.run(
         [*command, sys.executable, __file__, job], capture_output=True, text=True, timeout=timeout
     )
@@ -102,9 +99,7 @@ def measure(accesses, folder, timeout=300):
     assert done.returncode == 0, (errors, done.stderr)
     totals = np.zeros(len(accesses), int)
     for row in csv.DictReader(line for line in lines if line.startswith('"')):
-        launch = int(row["ID"])
-        if _METRICS[row["Metric Name"]] in accesses[launch][0]:
-            totals[launch] += int(row["Metric Value"].replace(",", ""))
+        totals[int(row["ID"])] += int(row["Metric Value"].replace(",", ""))
     return (totals // REPEATS).tolist()
 
 

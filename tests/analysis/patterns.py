@@ -1,6 +1,6 @@
-"""Accesses of one warp, with what Nsight Compute counts for them on an H100.
+"""Accesses of one warp, with their wavefronts and sectors worked out from the hardware's rules.
 
-tests/gpu/test_analysis_counters.py checks these counts against the card.
+tests/gpu/test_analysis_counters.py checks these counts against Nsight Compute.
 """
 
 import numpy as np

@@ -1,5 +1,7 @@
 """Bank conflicts, swizzle suggestions and coalescing, from static layouts."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,7 @@ ROWS = cu.Layout((32, 8), (64, 1))
 
 
 @pytest.mark.parametrize("text, element_bits, op, bits, wavefronts", patterns.SHARED)
-def test_wavefronts_are_those_of_the_card(text, element_bits, op, bits, wavefronts):
+def test_wavefronts(text, element_bits, op, bits, wavefronts):
     report = patterns.predicted(cu.parse(text), element_bits, op, bits)
     assert (report.wavefronts, report.requests) == (wavefronts, 1)
     assert report.vector_bits == (128 if "matrix" in op else bits)
@@ -18,9 +20,23 @@ def test_wavefronts_are_those_of_the_card(text, element_bits, op, bits, wavefron
 
 
 @pytest.mark.parametrize("text, element_bits, bits, sectors", patterns.GLOBAL)
-def test_sectors_are_those_of_the_card(text, element_bits, bits, sectors):
+def test_sectors(text, element_bits, bits, sectors):
     report = cu.coalescing(cu.parse(text), element_bits)
     assert (report.sectors, report.vector_bits) == (sectors, bits)
+
+
+def test_predictions_equal_what_an_h100_counted():
+    lines = Path(__file__).with_name("h100_counters.txt").read_text().splitlines()
+    rows = [line.split() for line in lines if not line.startswith("#")]
+    assert len(rows) == 800
+    for space, op, bits, count, *lanes in rows:
+        width = 16 if "matrix" in op else int(bits) // 8
+        offsets = np.array(lanes, int)[:, None] * width + np.arange(width)
+        if space == "shared":
+            found = patterns.predicted(offsets, 8, op, int(bits)).wavefronts
+        else:
+            found = cu.coalescing(offsets, 8).sectors
+        assert found == int(count), (space, op, bits, lanes)
 
 
 def test_the_worst_collision_comes_first_and_names_its_warp_value_and_lanes():

@@ -12,7 +12,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import cute_utils as cu
-from cute_utils.analysis import palettes, pictures
+from cute_utils.analysis import palettes
 
 TILE = cu.parse("S<3,3,3> o 0 o (8,64):(64,1)")
 MMA = cu.parse("((4,8),(2,2)):((32,1),(16,8))")
@@ -161,7 +161,17 @@ def test_without_matplotlib_draw_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     with pytest.raises(ImportError, match=r"cute-utils\[plot\]"):
         cu.draw(TILE)
-    assert pictures.notebook_png(TILE) is None
+    assert TILE._repr_png_() is None
+
+
+@pytest.mark.parametrize("value", [TILE, MMA, cu.Layout((2**40, 2**40)), cu.Swizzle(2, 0, 2)])
+def test_a_notebook_shows_a_layout_as_a_picture(value):
+    picture = matplotlib.image.imread(io.BytesIO(value._repr_png_()))
+    assert len(np.unique(picture.reshape(-1, 4), axis=0)) > 16
+
+
+def test_a_notebook_shows_a_stride_as_text():
+    assert cu.E(0)._repr_png_() is None
 
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
