@@ -9,6 +9,8 @@ from math import prod
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from cute_utils.debug import grids, tiles
 from cute_utils.debug.calls import Call, staging, truth
 from cute_utils.debug.describe import describe, group
@@ -17,7 +19,7 @@ from cute_utils.debug.integers import maximum, split_index
 from cute_utils.debug.scalars import UINT64, is_not_finite
 from cute_utils.debug.sites import Field, Index, Piece, Style, index_field
 from cute_utils.debug.storage import site_id
-from cute_utils.debug.tensors import Memory, source_of
+from cute_utils.debug.tensors import Memory, Source, source_of
 from cute_utils.errors import DeviceAssertionError, StructureError
 from cute_utils.inttuple import flatten_to_tuple
 from cute_utils.inttuple.dispatch import is_dsl, lowering
@@ -117,7 +119,9 @@ def assert_finite(
         else:
             view = tiles.as_part(source, _UNSTYLED, valid, coords)
         require_readable(call, source.memory, name)
-        index, bits = (_find_staged if call.tracing else _find)(view)
+        index, bits = (
+            _find_staged(view) if call.tracing and is_dsl(tile) else _find(source, view.tile.live)
+        )
         at = [index_field(c) for c in _coordinates(view, index)[1]]
         report: list[Piece] = [
             f"{name} is not finite: ",
@@ -135,13 +139,14 @@ def _coordinates(view: tiles.View, index: Index) -> tuple[Sequence[Index], Seque
     return coord, coord
 
 
-def _find(view: tiles.View) -> tuple[Index, Any]:
+def _find(source: Source, live: Sequence[int]) -> tuple[int, int]:
     """The index and bits of the first element that is not finite. The index is -1 if all are."""
-    for index in range(prod(view.tile.visited)):
-        for bits in view.read(_coordinates(view, index)[0]) or ():
-            if is_not_finite(view.tile.type, bits):
-                return index, bits
-    return -1, 0
+    if source.memory.type.special == "none" or not prod(live):
+        return -1, 0
+    bits = source.plain_bits()[tuple(map(slice, live))]
+    bad = np.ma.filled(is_not_finite(source.memory.type, bits), False)
+    index = int(bad.argmax())
+    return (index, int(bits.flat[index])) if bad.any() else (-1, 0)
 
 
 def _find_staged(view: tiles.View) -> tuple[Index, Any]:

@@ -36,7 +36,7 @@ class Call:
 
     def __init__(self, function: str, tag: str | None) -> None:
         self.caller, self.tag = Caller(function), tag
-        self.tracing: bool = "cutlass" in sys.modules and lowering("context").is_tracing()
+        self.tracing = bool(sys.modules.get("cutlass") and lowering("context").is_tracing())
         self.on_host: bool = not (self.tracing and lowering("context").in_kernel())
         self._location = lowering("locations").user_location() if self.tracing else None
         with self.errors():

@@ -24,7 +24,7 @@ def printf(
     >>> @cute.jit
     ... def f(n: cutlass.Uint32, x: cutlass.Float32):
     ...     cu.printf("n=%d x={} shape={}", n, x, (n, (8, 2)), prefix=False)
-    >>> f(4294967295, 1e-8)
+    >>> f(cutlass.Uint32(4294967295), 1e-8)
     n=4294967295 x=1e-08 shape=(4294967295,(8,2))
     """
     call = Call("printf", tag)

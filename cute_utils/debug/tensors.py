@@ -105,6 +105,14 @@ class Source:
         offset = self.start + sum(map(_offset, coord, self.modes))
         return self.memory.element(self.inner(offset) if self.inner else offset)
 
+    def plain_bits(self) -> Any:
+        """The bits of all of an untraced tensor of whole bytes, as a masked array."""
+        (first, count), size = self.span(), self.memory.pitch // 8
+        data = self.memory.load(first * size, count * size * 8).to_bytes(count * size, "little")
+        strides = [stride * size for _, stride in self.leaves]
+        bits = np.ndarray(self.extents, f"u{size}", data, -first * size, strides)
+        return np.ma.array(bits, mask=False if self.mask is None else self.mask)
+
     def span(self) -> tuple[Index, Index]:
         """The lowest offset of the layout before any swizzle, and the count from there."""
         reaches = [(extent - 1) * stride for extent, stride in self.leaves]
@@ -171,6 +179,7 @@ def memory_of(pointer: Any, dtype: Any) -> Memory:
             f"this is GPU memory ({space}), which a host @cute.jit function cannot read. Show it "
             "in a kernel, or from plain Python; its .layout and .iterator can be shown here."
         )
+    lowering("bfloat16").provide_for(dtype)
     base = dsl.pointer_target(pointer)
     runtime = lowering("runtime")
 

@@ -15,7 +15,7 @@ if find_spec("cutlass") is None:
         name="cutlass",
     )
 
-import cutlass
+import cutlass  # noqa: E402
 
 _found: str = getattr(cutlass, "__version__", "0")
 DSL_VERSION = tuple(int(part) for part in _found.split(".")[:3] if part.isdigit())

@@ -10,7 +10,7 @@ from cutlass._mlir.dialects import arith, builtin, cute_nvgpu
 from cutlass._mlir.dialects import cute as cute_dialect
 
 from cute_utils.layout.swizzle import Swizzle
-from cute_utils.lowering import DSL_VERSION
+from cute_utils.lowering import DSL_VERSION, bfloat16
 from cute_utils.lowering.context import enclosing_function
 from cute_utils.lowering.intrinsics import staged_scalar
 from cute_utils.lowering.memory import Address
@@ -24,6 +24,7 @@ def scalar_bits(number: Any) -> Word:
     value, target = number.ir_value(), integer_type(number.width)
     if value.type == target:
         return Word(value)
+    bfloat16.provide_for(type(number))
     if isinstance(number, cutlass.TFloat32):  # 19 bits to MLIR's verifier, 32 in a register
         return Word(builtin.UnrealizedConversionCastOp([target], [value]).result)
     return Word(arith.BitcastOp(target, value).result)

@@ -3,7 +3,7 @@ import cutlass.cute as cute
 import numpy as np
 import pytest
 from cutlass import Int32
-from cutlass.cute.runtime import make_ptr
+from cutlass.cute.runtime import from_dlpack, make_ptr
 
 import cute_utils as cu
 from tests.harness import NARROW_TYPES, every_pattern, recorded, run_host, run_script, typed
@@ -98,6 +98,16 @@ def test_assert_finite_names_the_first_by_rows():
         cu.assert_finite(t[row, None].load(), cute.make_identity_tensor(t.shape)[row, None])
 
     assert str(failure(part, a, Int32(2))).endswith("-inf at (2,4)")
+
+
+def test_assert_finite_on_plain_arrays():
+    a = np.zeros((4, 5), np.float32)
+    a[0, 3] = a[2, 1] = np.inf
+    cu.assert_finite(np.ma.masked_invalid(a))
+    cu.assert_finite(a, valid=(2, 3))
+    for view, at in [(a, "0,3"), (a.T, "1,2"), (a[::-1, ::-1], "1,3"), (from_dlpack(a), "0,3")]:
+        with pytest.raises(cu.DeviceAssertionError, match=rf"inf at \({at}\)"):
+            cu.assert_finite(view)
 
 
 @pytest.mark.parametrize("name", [name for name in NARROW_TYPES if "Float" in name])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import cute_utils as cu
-from tests.harness import recorded, run_host, run_script
+from tests.harness import recorded, run_host, run_python
 
 DATA = Path(__file__).parent / "data"
 
@@ -44,16 +44,14 @@ def test_a_version_1_file_from_a_gpu_opens_whole():
 
 def test_loading_needs_no_dsl(log, tmp_path):
     log.save(tmp_path / "log.npz")
-    script = """
-        import subprocess, sys
-        code = (
-            "import sys; sys.modules['cutlass'] = sys.modules['cuda'] = None;"
-            "import cute_utils as cu;"
-            "log = cu.load_log('log.npz'); print(log); print(log.tile('t').sum())"
-        )
-        subprocess.run([sys.executable, "-c", code])
-        """
-    assert run_script(tmp_path, script).stdout == f"{log}\n10.0\n"
+    code = """
+import sys
+sys.modules["cutlass"] = sys.modules["cuda"] = None
+import cute_utils as cu
+log = cu.load_log("log.npz")
+print(log, log.tile("t").sum())
+"""
+    assert run_python("-c", code, cwd=tmp_path).stdout == f"{log} 10.0\n"
 
 
 def test_each_rank_saves_under_its_own_name(tmp_path, monkeypatch):

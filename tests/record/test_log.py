@@ -35,14 +35,14 @@ def test_nothing_is_printed_inside_the_block_and_printf_is_back_after_it():
 
 def test_events_and_values_are_typed_columns():
     @cute.jit
-    def f(n: Int32, x: cutlass.Float32):
+    def f(n: Int32, x: cutlass.BFloat16):
         for k in range(n):
-            cu.printf("{} {} {} {}", k, cutlass.BFloat16(x), cutlass.Int64(k) << 40, k > 0, tag="t")
+            cu.printf("{} {} {} {}", k, x, cutlass.Int64(k) << 40, k > 0, tag="t")
         for j in cutlass.range_constexpr(2):
             cu.printf("{} {}", j, "text", tag="unrolled")
 
     with cu.configure(debug="all"):
-        log = recorded(f, 2, 1.5)
+        log = recorded(f, 2, cutlass.BFloat16(1.5))
     values = log.values("t")
     assert values.dtype.names[0] == "k"
     assert [values.dtype[i] for i in range(4)] == [np.int32, ml_dtypes.bfloat16, np.int64, bool]
