@@ -134,16 +134,21 @@ def cells(lines):
     return [row[1].split() for row in rows if row]
 
 
-def run_script(folder, text, *, timeout=120, **environment):
-    """Run a script in a process of its own, with the usual imports."""
-    head = "import cutlass, cutlass.cute as cute, numpy as np, cute_utils as cu\n"
-    (folder / "script.py").write_text(head + textwrap.dedent(text))
+def run_python(*arguments, cwd=ROOT, timeout=120, **environment):
+    """Run Python in a process of its own, with this checkout on its path."""
     path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
     return subprocess.run(
-        [sys.executable, "script.py"],
-        cwd=folder,
+        [sys.executable, *arguments],
+        cwd=cwd,
         env=os.environ | {"PYTHONPATH": path} | environment,
         capture_output=True,
         text=True,
         timeout=timeout,
     )
+
+
+def run_script(folder, text, **options):
+    """Run a script in a process of its own, with the usual imports."""
+    head = "import cutlass, cutlass.cute as cute, numpy as np, cute_utils as cu\n"
+    (folder / "script.py").write_text(head + textwrap.dedent(text))
+    return run_python("script.py", cwd=folder, **options)

@@ -94,7 +94,7 @@ def atomic_add(
 ) -> Any:
     """Add `value` to `tensor[coord]`: 32- and 64-bit integers, and 16- to 64-bit floats.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_add(cu.shared_memory(cutlass.Float32, 8), 0, 1), match="atom")
     ['atom.shared.add.f32']
     """
@@ -114,7 +114,7 @@ def atomic_sub(
 ) -> Any:
     """Subtract `value` from `tensor[coord]`, for the types of `atomic_add`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_sub(cu.shared_memory(cutlass.Int32, 8), 0, 1), match="atom")
     ['atom.shared.add.s32']
     """
@@ -134,7 +134,7 @@ def atomic_exch(
 ) -> Any:
     """Replace `tensor[coord]` with `value`: 32- and 64-bit integers and floats.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_exch(cu.shared_memory(cutlass.Float32, 8), 0, 0.5), match="atom")
     ['atom.shared.exch.b32']
     """
@@ -154,7 +154,7 @@ def atomic_min(
 ) -> Any:
     """Lower `tensor[coord]` to `value` if that is less: 32- and 64-bit integers.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_min(cu.shared_memory(cutlass.Int64, 8), 0, -1), match="atom")
     ['atom.shared.min.s64']
     """
@@ -174,7 +174,7 @@ def atomic_max(
 ) -> Any:
     """Raise `tensor[coord]` to `value` if that is more: 32- and 64-bit integers.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_max(cu.shared_memory(cutlass.Uint32, 8), 0, 1), match="atom")
     ['atom.shared.max.u32']
     """
@@ -194,7 +194,7 @@ def atomic_inc(
 ) -> Any:
     """Count a `Uint32` up and round: `0 if old >= value else old + 1`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_inc(cu.shared_memory(cutlass.Uint32, 8), 0, 9), match="atom")
     ['atom.shared.inc.u32']
     """
@@ -214,7 +214,7 @@ def atomic_dec(
 ) -> Any:
     """Count a `Uint32` down and round: `value if old == 0 or old > value else old - 1`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_dec(cu.shared_memory(cutlass.Uint32, 8), 0, 9), match="atom")
     ['atom.shared.dec.u32']
     """
@@ -235,7 +235,7 @@ def atomic_cas(
 ) -> Any:
     """Store `value` if `tensor[coord]` equals `compare`: 16-, 32- and 64-bit integers.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_cas(cu.shared_memory(cutlass.Uint16, 8), 0, 0, 1), match="atom")
     ['atom.shared.cas.b16']
     """
@@ -255,7 +255,7 @@ def atomic_and(
 ) -> Any:
     """Clear the bits of `tensor[coord]` that are clear in `value`: 32- and 64-bit integers.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_and(cu.shared_memory(cutlass.Uint32, 8), 0, 0xFF), match="atom")
     ['atom.shared.and.b32']
     """
@@ -275,7 +275,7 @@ def atomic_or(
 ) -> Any:
     """Set the bits of `tensor[coord]` that are set in `value`: 32- and 64-bit integers.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_or(cu.shared_memory(cutlass.Uint64, 8), 0, 1 << 63), match="atom")
     ['atom.shared.or.b64']
     """
@@ -295,7 +295,7 @@ def atomic_xor(
 ) -> Any:
     """Flip the bits of `tensor[coord]` that are set in `value`: 32- and 64-bit integers.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.atomic_xor(cu.shared_memory(cutlass.Int32, 8), 0, 1), match="atom")
     ['atom.shared.xor.b32']
     """

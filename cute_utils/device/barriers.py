@@ -12,7 +12,7 @@ from cute_utils.lowering.intrinsics import dsl_user_op
 def syncthreads(*, loc: Any = None, ip: Any = None) -> None:
     """Wait for every thread of the block, and see what they wrote: CUDA's `__syncthreads`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(cu.syncthreads, match="bar")
     ['bar.sync']
     """
@@ -24,7 +24,7 @@ def syncthreads(*, loc: Any = None, ip: Any = None) -> None:
 def syncwarp(mask: Any = FULL_MASK, *, loc: Any = None, ip: Any = None) -> None:
     """Wait for the lanes in `mask`, and see what they wrote: CUDA's `__syncwarp`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(cu.syncwarp, match="bar")
     ['bar.warp.sync']
     """

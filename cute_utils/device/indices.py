@@ -37,7 +37,7 @@ def grid(ndim: int, *, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = No
 
     Past 2^31 threads along x, pass `dtype=cutlass.Int64`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.grid(1).dtype, len(cu.grid(3))))
     Int32 3
     """
@@ -52,7 +52,7 @@ def grid(ndim: int, *, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = No
 def gridsize(ndim: int, *, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = None) -> Any:
     """The number of threads along each axis of the whole grid, in the form that `grid` has.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.gridsize(1, dtype=cutlass.Int64).dtype))
     Int64
     """
@@ -66,7 +66,7 @@ def gridsize(ndim: int, *, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any 
 def laneid(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
     """The thread's index in its warp, from 0 to 31.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.laneid().dtype))
     Int32
     """
@@ -78,7 +78,7 @@ def laneid(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
 def thread_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
     """The thread's linear index in its block.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.thread_index().dtype))
     Int32
     """
@@ -89,7 +89,7 @@ def thread_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
 def warp_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
     """The index of the thread's warp in its block: `thread_index() // 32`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.warp_index().dtype))
     Int32
     """
@@ -100,7 +100,7 @@ def warp_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
 def warpgroup_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
     """The index of the thread's warpgroup in its block: `thread_index() // 128`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.warpgroup_index().dtype))
     Int32
     """
@@ -111,7 +111,7 @@ def warpgroup_index(*, loc: Any = None, ip: Any = None) -> cutlass.Int32:
 def block_index(*, dtype: Any = cutlass.Int32, loc: Any = None, ip: Any = None) -> Any:
     """The block's linear index in the grid. Past 2^31 blocks, pass `dtype=cutlass.Int64`.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> _ = opcodes(lambda: print(cu.block_index(dtype=cutlass.Int64).dtype))
     Int64
     """

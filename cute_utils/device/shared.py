@@ -29,7 +29,7 @@ def shared_memory(
     With `size=None` the tensor is instead the launch's dynamic shared memory, less what
     `SmemAllocator` takes from it. `alignment` is in bytes: a power of two up to 1024.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: print(cu.shared_memory(cutlass.Float32, (4, 8), alignment=16)))
     tensor<ptr<f32, smem, align<16>> o (4,8):(1,4)>
     ['ret']

@@ -75,7 +75,7 @@ def shfl_sync(
 ) -> Any:
     """The `value` of lane `lane_or_delta % width` in the caller's group.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.shfl_sync(0xFFFFFFFF, cu.laneid(), 0), match="shfl")
     ['shfl.sync.idx.b32']
     """
@@ -88,7 +88,7 @@ def shfl_up_sync(
 ) -> Any:
     """The `value` from `lane_or_delta` lanes below; the caller's own if that leaves its group.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.shfl_up_sync(0xFFFFFFFF, cu.laneid(), 1, width=8), match="shfl")
     ['shfl.sync.up.b32']
     """
@@ -101,7 +101,7 @@ def shfl_down_sync(
 ) -> Any:
     """The `value` from `lane_or_delta` lanes above; the caller's own if that leaves its group.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.shfl_down_sync(0xFFFFFFFF, cu.laneid(), 16), match="shfl")
     ['shfl.sync.down.b32']
     """
@@ -114,7 +114,7 @@ def shfl_xor_sync(
 ) -> Any:
     """The `value` of lane `laneid() ^ lane_or_delta`; its own if that is in a later group.
 
-    >>> from cute_utils.testing.opcodes import opcodes
+    >>> from cute_utils.testing import opcodes
     >>> opcodes(lambda: cu.shfl_xor_sync(0xFFFFFFFF, cu.laneid(), 1), match="shfl")
     ['shfl.sync.bfly.b32']
     """

@@ -38,6 +38,10 @@ class Diff:
 
     `count` of the `compared` elements are `wrong` (a mask); `missing` more were masked. `first` and
     `worst` are `Mismatch`es or None, and `patterns` says what the wrong elements have in common.
+
+    >>> result = cu.diff([1.0, 2.5, 9.0], [1.0, 2.0, 3.0])
+    >>> bool(result), result.count, result.first.coord, result.worst.coord
+    (True, 2, (1,), (2,))
     """
 
     def __init__(self, got: Any, expected: Any, rtol: float, atol: float) -> None:

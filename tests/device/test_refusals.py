@@ -9,7 +9,7 @@ from cutlass.cute.runtime import make_fake_compact_tensor
 
 import cute_utils as cu
 from cute_utils import device
-from cute_utils.testing.opcodes import opcodes
+from cute_utils.testing import opcodes
 from tests.device.scalars import ATOMICS, SHUFFLED, types
 
 FULL = 0xFFFFFFFF

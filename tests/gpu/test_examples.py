@@ -5,12 +5,10 @@
 
 import os
 import re
-import subprocess
-import sys
 
 import pytest
 
-from tests.harness import ROOT
+from tests.harness import ROOT, run_python
 
 # The name of an output, its command and environment, and the numbers that differ between runs.
 RUNS = [
@@ -31,14 +29,7 @@ RUNS = [
 
 @pytest.mark.parametrize(("name", "command", "settings", "varies"), RUNS, ids=[r[0] for r in RUNS])
 def test_the_docs_show_real_output(name, command, settings, varies):
-    run = subprocess.run(
-        [sys.executable, *command.split()],
-        cwd=ROOT,
-        env=os.environ | settings,
-        capture_output=True,
-        text=True,
-        timeout=120,
-    )
+    run = run_python(*command.split(), **settings)
     assert run.returncode == 0, run.stderr
     path = ROOT / "docs" / "output" / f"{name}.txt"
     if os.environ.get("UPDATE_OUTPUT"):

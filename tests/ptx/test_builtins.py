@@ -12,7 +12,7 @@ from cutlass import Float32, Int32, Int64
 from cutlass.cute.runtime import from_dlpack, make_fake_compact_tensor
 
 import cute_utils as cu
-from cute_utils.testing.opcodes import opcodes
+from cute_utils.testing import opcodes
 from cute_utils.testing.ptx import compile_to_ptx, instructions
 from tests.device.scalars import ATOMICS, SHUFFLED, types
 

@@ -1,0 +1,81 @@
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+import cute_utils as cu
+from cute_utils import analysis, device, inttuple, layout, testing
+from cute_utils.testing import strategies
+from tests.harness import ROOT, run_python
+
+PUBLIC = [(module, name) for module in (cu, testing, strategies) for name in module.__all__]
+
+
+@pytest.mark.parametrize(("module", "name"), PUBLIC, ids=[name for _, name in PUBLIC])
+def test_every_public_name_has_an_example_and_a_place_in_the_reference(module, name):
+    assert ">>>" in getattr(module, name).__doc__
+    assert re.search(rf"\b{name}\b", (ROOT / "docs" / "reference.md").read_text())
+
+
+def test_every_rooms_names_are_public_and_type_checkers_see_them():
+    tree = ast.parse(Path(cu.__file__).read_text())
+    imported = {
+        alias.name
+        for node in ast.walk(tree)
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    in_rooms = {name for room in (inttuple, layout, analysis, device) for name in room.__all__}
+    assert in_rooms <= set(cu.__all__) <= imported
+    with pytest.raises(AttributeError, match="no attribute 'prinft'"):
+        cu.prinft  # noqa: B018
+
+
+def test_importing_loads_neither_the_dsl_nor_numpy():
+    code = (
+        "import sys, cute_utils as cu; cu.block(0); print({'cutlass', 'numpy'} & set(sys.modules))"
+    )
+    assert run_python("-c", code).stdout == "set()\n"
+
+
+def test_without_the_dsl_the_static_parts_work_and_the_rest_says_what_to_install():
+    code = """
+import sys
+sys.modules["cutlass"] = None
+import cute_utils as cu
+cu.printf("{}", cu.coalesce(cu.parse("(2,4):(1,2)")), prefix=False)
+for use in (lambda: cu.grid, lambda: cu.wait_barrier, lambda: cu.to_cute(cu.Layout(4))):
+    try:
+        use()
+    except ImportError as error:
+        print("pip install 'nvidia-cutlass-dsl>=4.6.2'" in str(error))
+"""
+    assert run_python("-c", code).stdout == "8:1\nTrue\nTrue\nTrue\n"
+
+
+def test_an_unsupported_dsl_gets_one_clear_message(tmp_path):
+    (tmp_path / "cutlass.py").write_text('__version__ = "4.5.3"')
+    result = run_python("-c", "import cute_utils as cu; cu.grid", cwd=tmp_path)
+    assert "does not support version 4.5.3 of the CuTe DSL" in result.stderr.splitlines()[-1]
+
+
+def test_private_names_of_the_dsl_stay_in_lowering():
+    sources = [path for path in ROOT.glob("cute_utils/**/*.py") if path.parent.name != "lowering"]
+    private = re.compile(r"(cutlass|cute|runtime)\._[a-zA-Z]|from cutlass import _")
+    assert [path.name for path in sources if private.search(path.read_text())] == []
+
+
+def test_the_quickstart_runs_and_the_docs_show_what_it_prints():
+    output = run_python(ROOT / "examples" / "quickstart.py").stdout
+    shown = (ROOT / "docs" / "output" / "quickstart.txt").read_text()
+    before, kernel = output.split("-- A kernel\n")
+    assert shown.startswith(before)
+    assert output == shown or "It was not launched" in kernel
+
+
+def test_the_readme_shows_lines_that_a_gpu_printed():
+    shown = re.findall(r"(?m)^\w+\.py:\d+ \[B.*", (ROOT / "README.md").read_text())
+    printed = "".join(path.read_text() for path in ROOT.glob("docs/output/*.txt")).splitlines()
+    assert shown
+    assert set(shown) <= set(printed)
