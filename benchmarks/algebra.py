@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 from collections import namedtuple
+from functools import partial
 from itertools import starmap
 from statistics import geometric_mean
 from time import perf_counter
@@ -19,7 +20,7 @@ from time import perf_counter
 import cutlass
 import cutlass.cute as cute
 import tensor_layouts as tl
-from tensor_layouts import layout_utils
+from tensor_layouts import analysis, layout_utils
 
 import cute_utils as cu
 
@@ -76,9 +77,18 @@ def row(name, operands, peer=None, *, function=None, ours=None, stock=None):
     )
 
 
+def with_keywords(name, operands, **keywords):
+    ours, stock = (partial(getattr(library, name), **keywords) for library in (cu, cute))
+    return row(name, operands, ours=ours, stock=stock)
+
+
 def tuple_rows():
     return [
+        row("wrap", lambda k: (k,), tl.as_tuple),
+        row("unwrap", lambda k: ((nested(k),),)),
+        row("tuple_cat", lambda k: (nested(k), (k, 4)), tl.concat),
         row("flatten", lambda k: (nested(k),)),
+        row("flatten_to_tuple", lambda k: (nested(k),), tl.flatten),
         row("unflatten", lambda k: ((4, 8, 4, 2, 2, k), nested(k))),
         row("product", lambda k: (nested(k),), tl.size),
         row("product_each", lambda k: (nested(k),)),
@@ -97,6 +107,10 @@ def tuple_rows():
         row("crd2idx", lambda k: (((1, 2, 3), (1, 1, k // 2)), nested(k))),
         row("idx2crd", lambda k: (300 * k + 7, nested(k))),
         row("transform_leaf", lambda k: (double, nested(k)), lambda f, t: tl.transform_tuple(t, f)),
+        with_keywords("transform_apply", lambda k: (nested(k),), f=double, g=max),
+        with_keywords("filter_tuple", lambda k: (nested(k),), f=lambda x: (x, 1)),
+        row("find", lambda k: (((4, 8, 4), (k, 1)), 1)),
+        row("find_if", lambda k: (((4, 8, 4), (k, 1)), lambda value, position: value == 1)),
     ]
 
 
@@ -106,6 +120,9 @@ def layout_rows():
 
     def repeated(k):
         return Spec((8, 64), (64, 1)), Spec((16, k), (1, 16))
+
+    def padded(k):
+        return Spec((8, 8), (8 + k, 1))
 
     def both(k):
         return tile(k), Spec((64, 8 * k), (8 * k + 8, 1))
@@ -117,6 +134,7 @@ def layout_rows():
             lambda k: ((128, 64, k), (1, 0, 2)),
             layout_utils.make_ordered_layout,
         ),
+        row("make_identity_layout", lambda k: ((128, 64 * k),)),
         row("layout(index)", lambda k: (accumulator(k), 300 * k + 7), call, ours=call, stock=call),
         row(
             "layout(coord)",
@@ -126,13 +144,24 @@ def layout_rows():
             stock=call,
         ),
         row("slice_", lambda k: (staged_tile(k), (None, None, k // 2)), call),
+        row(
+            "dice",
+            lambda k: (staged_tile(k), (1, None, 1)),
+            lambda layout, dicer: tl.dice_modes(dicer, layout),
+        ),
+        row("get", lambda k: (staged_tile(k), [2]), lambda layout, mode: tl.mode(layout, mode[0])),
+        row("select", lambda k: (staged_tile(k), [2, 0])),
+        row("rank(layout)", lambda k: (staged_tile(k),), function="rank"),
+        row("depth(layout)", lambda k: (staged_tile(k),), function="depth"),
         row("size(layout)", lambda k: (staged_tile(k),), function="size"),
         row("cosize", lambda k: (staged_tile(k),)),
         row("flatten(layout)", lambda k: (staged_tile(k),), function="flatten"),
         row("group_modes", lambda k: (staged_tile(k), 0, 2), tl.group),
         row("append", lambda k: (tile(k), Spec(4, 512 * k))),
+        row("prepend", lambda k: (tile(k), Spec(4, 512 * k))),
         row("coalesce", lambda k: (accumulator(k),)),
         row("filter", lambda k: (staged_tile(k),)),
+        row("filter_zeros", lambda k: (staged_tile(k),)),
         row("composition", lambda k: (tile(k), accumulator(k)), tl.compose),
         row("composition, by mode", by_mode, tl.compose, function="composition"),
         row("complement", lambda k: (accumulator(k), 2048 * k)),
@@ -156,6 +185,9 @@ def layout_rows():
         ),
         row("recast_layout", lambda k: (128, 16, staged_tile(k)), lambda n, o, a: tl.upcast(a, 8)),
         row("make_layout_tv", lambda k: (Spec((4, 32), (32, 1)), Spec((k, 8), (8, 1)))),
+        # tensor-layouts lists every offset for these two, so their size stays small.
+        row("is_injective", lambda k: (padded(k),), analysis.is_injective),
+        row("equivalent", lambda k: (padded(k), padded(k)), analysis.functionally_equal),
     ]
 
 

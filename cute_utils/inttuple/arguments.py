@@ -147,7 +147,7 @@ def check_dtype(function: str, dtype: object) -> None:
 
 def shape_of(value: Any) -> XTuple:
     """The shape of a layout or a tensor. Anything else, a NumPy scalar too, is given back."""
-    if isinstance(value, int | tuple) or getattr(value, "ndim", None) == 0:
+    if isinstance(value, (int, tuple)) or getattr(value, "ndim", None) == 0:
         return value
     return getattr(value, "shape", value)
 

@@ -27,9 +27,11 @@ def wrap(x: XTuple) -> tuple[Any, ...]:
     >>> cu.wrap(4), cu.wrap((4, 8))
     ((4,), (4, 8))
     """
+    if type(x) is int:
+        return (x,)
     if isinstance(x, tuple):
         return x
-    if type(x) is not int and isinstance(x, list):
+    if isinstance(x, list):
         raise list_error("wrap", "x", x)
     return (x,)
 

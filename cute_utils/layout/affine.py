@@ -190,6 +190,30 @@ def domain_size(layout: Layout) -> int:
     return count
 
 
+def run_length(modes: Modes) -> int:
+    """How many offsets from 0 on these modes take, if they take each once and no other. Else 0."""
+    extents = {}
+    for extent, step in modes:
+        if type(step) is not int or (extent > 1 and step in extents):
+            return 0
+        if extent > 1:
+            extents[step] = extent
+    end = 1
+    while end in extents:
+        end *= extents.pop(end)
+    return 0 if extents else end
+
+
+def scaled(stride: IntTuple, factor: int) -> IntTuple:
+    """Each leaf times `factor`."""
+    if type(stride) is not tuple:
+        return stride * factor
+    steps = []
+    for step in stride:
+        steps.append(scaled(step, factor) if type(step) is tuple else step * factor)
+    return tuple(steps)
+
+
 def has_basis(layout: Layout) -> bool:
     """Whether any stride is a basis stride."""
     for _, step in layout._modes or flat_modes(layout):

@@ -7,7 +7,7 @@ from cute_utils.errors import LayoutError
 from cute_utils.inttuple import product, unflatten
 from cute_utils.inttuple.arguments import IntTuple, Irregular, Path, XTuple, read_integers
 from cute_utils.inttuple.dispatch import holds_dsl
-from cute_utils.layout.affine import Layout, assemble
+from cute_utils.layout.affine import Layout, assemble, scaled
 from cute_utils.layout.basis import along
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.evaluate import check_profile
@@ -115,7 +115,7 @@ def ordered(function: str, shape: IntTuple, order: IntTuple) -> Layout:
     step, taken = 1, None
     for place, index in sorted([(place, index) for index, (place, _) in enumerate(parts)]):
         part = parts[index][1]
-        strides[index] = _scaled(Layout(part).stride, step) if part != 1 else 0
+        strides[index] = scaled(Layout(part).stride, step) if part != 1 else 0
         count = product(part)
         if count > 1:
             if place == taken:
@@ -125,10 +125,6 @@ def ordered(function: str, shape: IntTuple, order: IntTuple) -> Layout:
                 )
             step, taken = step * count, place
     return assemble(shape, unflatten(strides, order))
-
-
-def _scaled(stride: IntTuple, step: int) -> IntTuple:
-    return tuple([_scaled(s, step) for s in stride]) if type(stride) is tuple else stride * step
 
 
 def unit_strides(shape: IntTuple, axis: Path) -> XTuple:

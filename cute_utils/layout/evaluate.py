@@ -80,21 +80,21 @@ def quick_offset(coord: XTuple, shape: XTuple, stride: XTuple) -> int:
     return offset
 
 
-def quick_slice(coord: XTuple, shape: XTuple, stride: XTuple) -> tuple[XTuple, XTuple]:
-    """The shape and the stride of the modes that face None in a tuple of ints and Nones."""
+def quick_pick(coord: XTuple, shape: XTuple, stride: XTuple, free: bool) -> tuple[XTuple, XTuple]:
+    """`pick` of a shape and of its stride, for a tuple of ints and Nones."""
     if type(coord) is not tuple or type(shape) is not tuple or len(coord) != len(shape):
         raise Irregular
     shapes: XTuple = ()
     strides: XTuple = ()
     mode = 0
     for part in coord:
-        if part is None:
-            shapes += (shape[mode],)
-            strides += (stride[mode],)
-        elif type(part) is not int:
-            extents, steps = quick_slice(part, shape[mode], stride[mode])
+        if part is not None and type(part) is not int:
+            extents, steps = quick_pick(part, shape[mode], stride[mode], free)
             shapes += extents
             strides += steps
+        elif (part is None) is free:
+            shapes += (shape[mode],)
+            strides += (stride[mode],)
         mode += 1
     return shapes, strides
 

@@ -41,7 +41,7 @@ def size(a: XTuple, mode: Any = None, *, dtype: Any = None, loc: Any = None, ip:
 def span(layout: Layout) -> int:
     """`cosize` of a plain layout."""
     reach = 1
-    for extent, step in flat_modes(layout):
+    for extent, step in layout._modes or flat_modes(layout):
         if type(step) is not int:
             return _box(layout)
         reach += (extent - 1) * (step if step > 0 else -step)

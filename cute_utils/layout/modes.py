@@ -18,7 +18,7 @@ _flatten = inttuple.flatten
 
 def is_tuple(value: object) -> bool:
     """Whether this is a tuple or a leaf of one, and no kind of layout."""
-    if isinstance(value, Layout | ComposedLayout):
+    if isinstance(value, (Layout, ComposedLayout)):
         return False
     return isinstance(value, tuple | int | ScaledBasis) or as_integer(value) is not None
 
@@ -57,6 +57,14 @@ def get(input: Any, mode: Any = None, *, loc: Any = None, ip: Any = None) -> Any
     >>> print(cu.get(cu.Layout((4, (2, 3))), [1, 1]), cu.get((4, (2, 3)), [1]))
     3:8 (2, 3)
     """
+    if type(input) is Layout and type(mode) is list:
+        shape, stride = input.shape, input.stride
+        for index in mode:
+            if type(index) is not int or type(shape) is not tuple or not 0 <= index < len(shape):
+                break
+            shape, stride = shape[index], stride[index]
+        else:
+            return assemble(shape, stride)
     path = _read_modes("get", mode)
 
     def follow(value: XTuple) -> XTuple:

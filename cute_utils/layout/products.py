@@ -11,6 +11,8 @@ from cute_utils.layout.affine import (
     domain_size,
     flat_modes,
     has_basis,
+    run_length,
+    scaled,
     top_modes,
 )
 from cute_utils.layout.collisions import collision
@@ -36,7 +38,7 @@ from cute_utils.layout.simplify import coalesced
 def placements(block: Layout, tiler: Layout) -> Layout:
     """Where each copy of the block starts: mode 1 of the logical product."""
     needed, backward = 1, False
-    for extent, step in flat_modes(tiler):
+    for extent, step in tiler._modes or flat_modes(tiler):
         if type(step) is not int:
             raise Refusal(
                 call_text("logical_product", block, tiler), "The tiler has basis strides."
@@ -44,6 +46,8 @@ def placements(block: Layout, tiler: Layout) -> Layout:
         if step < 0:
             step, backward = -step, True
         needed += (extent - 1) * step
+    if needed > 1 and not backward and (length := run_length(block._modes or flat_modes(block))):
+        return assemble(tiler.shape, scaled(tiler.stride, length))  # The copies lie end to end.
     free = complete(block, domain_size(block) * needed, True)
     if domain_size(free) < needed and _runs_into(block, free, needed):
         raise Refusal(
@@ -157,6 +161,8 @@ def blocked_product(
     >>> print(cu.blocked_product(cu.Layout((2, 2)), cu.Layout((3, 4))))
     ((2,3),(2,4)):((1,4),(2,12))
     """
+    if type(block) is Layout and type(tiler) is Layout:
+        return _pairs(block, tiler, False)
     tiler = affine("blocked_product", "tiler", tiler)
     return on_outer("blocked_product", "block", block, _pairs, tiler, False)
 
@@ -183,7 +189,7 @@ def _tile_to(atom: Layout, target: IntTuple, order: IntTuple) -> Layout:
             f"tile_to_shape: the shape {text(target)} needs at least as many modes as the atom "
             f"{atom}, and one integer of the order {text(order)} for each."
         )
-    counts = [mode if type(mode) is int else product(mode) for mode in target]
+    counts = list(target) if tuple not in map(type, target) else list(map(product, target))
     for index, mode in enumerate(shapes):
         counts[index] = -(-counts[index] // (mode if type(mode) is int else product(mode)))
     return _pairs(atom, ordered("tile_to_shape", tuple(counts), order), False)

@@ -6,7 +6,7 @@ from typing import Any
 
 from cute_utils.errors import LayoutError
 from cute_utils.inttuple.arguments import XTuple
-from cute_utils.layout.affine import Layout, assemble, flat_modes, has_basis
+from cute_utils.layout.affine import Layout, assemble, flat_modes, has_basis, run_length
 from cute_utils.layout.composed import ComposedLayout
 from cute_utils.layout.evaluate import Modes
 from cute_utils.layout.operands import AnyLayout, Parts, operation
@@ -30,16 +30,6 @@ def _split(modes: Modes, parts: int) -> Modes:
     ]
 
 
-def _run_length(modes: Modes) -> int:
-    """How many offsets from 0 on these modes take, if they take each once and no other. Else 0."""
-    end = 1
-    for step, extent in sorted([(step, extent) for extent, step in modes if extent > 1]):
-        if step != end:
-            return 0
-        end *= extent
-    return end
-
-
 def _join(modes: Modes, parts: int) -> Modes:
     """Each aligned run of `parts` elements as one. The modes inside a run must fill it."""
     joined, narrow, wide = [], [], []
@@ -51,10 +41,10 @@ def _join(modes: Modes, parts: int) -> Modes:
             joined.append((-(-extent // per_run), -(-step // parts)))
             narrow.append((extent, step))
             wide.append(joined[-1])
-    length = _run_length(narrow)
+    length = run_length(narrow)
     if length % parts:
         raise _Unaligned(f"Its contiguous runs have {length} elements, not a multiple of {parts}.")
-    if not length or length != _run_length(wide) * parts:
+    if not length or length != run_length(wide) * parts:
         extent, step = max((mode for mode in narrow if mode[0] > 1), key=lambda mode: abs(mode[1]))
         raise _Unaligned(f"The mode {extent}:{step} steps into the middle of a run of {parts}.")
     return joined

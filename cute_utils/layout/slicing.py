@@ -8,7 +8,7 @@ from cute_utils.inttuple.dispatch import holds_dsl
 from cute_utils.layout.affine import Layout, assemble, flat_modes
 from cute_utils.layout.compose import compose
 from cute_utils.layout.composed import ComposedLayout, add
-from cute_utils.layout.evaluate import check_slicer, offset_of, pick, quick_slice
+from cute_utils.layout.evaluate import check_slicer, offset_of, pick, quick_pick
 from cute_utils.layout.modes import is_tuple, rearrange
 from cute_utils.layout.operands import operation
 from cute_utils.layout.refusals import Refusal, wrong_kind
@@ -16,6 +16,12 @@ from cute_utils.layout.swizzle import Swizzle, fields, period
 
 
 def _pick(function: str, src: Any, coord: XTuple, free: bool) -> Any:
+    if type(src) is Layout:
+        try:
+            shape, stride = quick_pick(coord, src.shape, src.stride, free)
+            return assemble(shape, stride)
+        except Irregular:
+            pass
     if is_tuple(src) or isinstance(src, Layout | ComposedLayout):
         check_slicer(function, coord, shape_of(src))
     return rearrange(function, "src", src, lambda modes: pick(coord, modes, free))
@@ -33,12 +39,6 @@ def slice_(src: Any, coord: XTuple, *, loc: Any = None, ip: Any = None) -> Any:
     >>> print(cu.slice_(cu.Layout((4, (2, 3))), (None, (1, None))))
     (4,3):(1,8)
     """
-    if type(src) is Layout:
-        try:
-            shape, stride = quick_slice(coord, src.shape, src.stride)
-            return assemble(shape, stride)
-        except Irregular:
-            pass
     sliced = _pick("slice_", src, coord, True)
     if not isinstance(src, ComposedLayout):
         return sliced
