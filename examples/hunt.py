@@ -97,15 +97,18 @@ STRAY_WRITE = after(
 def nan():
     print(cu.diff(edited(STRAY_WRITE)(A, B), EXPECTED))
     look = after(
-        "        warpgroup.wait_group(1)", "warpgroup.wait_group(0)", "cu.assert_finite(acc)"
+        "        warpgroup.wait_group(1)",
+        "warpgroup.wait_group(0)",
+        'cu.printf("checking k={}", k, where=cu.everywhere)',
+        "cu.assert_finite(acc)",
     )
     try:
-        with cu.configure(debug="pipe", block="all"), cu.record() as log:
+        with cu.record() as log:
             edited(STRAY_WRITE, look)(A, B)
     except cu.DeviceAssertionError as error:
         first = error.reports[0]
-        print(first.text)
-        print(log.filter(tag="pipe", block=first.block_index, warp=first.warp).last_seen())
+        mine = log.filter(block=first.block_index, thread=first.thread)
+        print(*str(mine).splitlines()[-2:], sep="\n")
 
 
 def nan_source():

@@ -146,8 +146,7 @@ def stop() -> None:
     """Trap in a kernel. Leave a host function at once, with CUDA's error for a failed assert."""
     if in_kernel():
         # The condition is always true, but ptxas must see a way on. In code that has none it
-        # ignores `setmaxnreg`, so the report dies of an illegal instruction in a producer warp; and
-        # it lets the warp's other lanes run ahead.
+        # ignores `setmaxnreg`, so the report dies of an illegal instruction in a producer warp.
         size = "mov.u32 n, %dynamic_smem_size; setp.ge.s32 p, n, 0;"
         _asm(f"{{ .reg .pred p; .reg .b32 n; {size} @p trap; }}", "~{memory}")
         return

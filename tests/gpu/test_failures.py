@@ -73,6 +73,7 @@ def test_a_nan_in_a_live_accumulator_is_seen_inside_the_main_loop(tmp_path):
         "        warpgroup.wait_group(1)",
         "warpgroup.wait_group(0)",
         "cu.printf('{} {:x}', acc[0], acc[0].bitcast(cutlass.Int32), when=k == 0)",
+        "cu.printf('checking {}', k, where=cu.thread(range(212, 216)))",
         "cu.assert_finite(acc)",
     )
     matmul = hunt.edited(hunt.STRAY_WRITE, look)
@@ -85,6 +86,8 @@ def test_a_nan_in_a_live_accumulator_is_seen_inside_the_main_loop(tmp_path):
         expected, *lines = result.stdout.splitlines()
         assert any(line.endswith(expected) for line in lines), result
         assert any(line.endswith("acc is not finite: nan at (0,0,0)") for line in lines), result
+        # These four threads hold row 37, and stop in the step in which the nan enters.
+        assert max(int(line[-1]) for line in lines if "checking" in line) == 5, result
 
 
 def test_an_assert_keeps_within_a_producer_warps_few_registers(tmp_path):
