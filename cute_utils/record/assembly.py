@@ -17,6 +17,12 @@ from cute_utils.errors import LogError
 from cute_utils.record.decoder import Records
 
 _MOST_ELEMENTS = 2**28
+# A grid to print may have this many empty cells.
+_MOST_GAPS = 2**22
+
+
+class TooLarge(LogError):
+    """The array would take far more memory than the records do."""
 
 
 class TileArray(np.ma.MaskedArray[Any, Any]):
@@ -52,9 +58,11 @@ class Assembled(NamedTuple):
     disputed: int = 0
 
 
-def _empty(tile: Tile, shape: Sequence[int]) -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
-    if prod(shape) > _MOST_ELEMENTS:
-        raise LogError(
+def _empty(
+    tile: Tile, shape: Sequence[int], most: int = _MOST_ELEMENTS
+) -> tuple[NDArray[np.uint32], NDArray[np.bool_]]:
+    if prod(shape) > most:
+        raise TooLarge(
             f"A tile of shape {tuple(shape)} is too large to assemble. Show one tile of it, "
             "with coordinates that start at that tile's corner."
         )
@@ -96,7 +104,8 @@ def from_parts(records: Records, rows: Sequence[int], *, from_zero: bool) -> Ass
         raise LogError("This tile has coordinates below zero, which an array cannot hold.")
     extent = everywhere if from_zero or not live.any() else everywhere[:, live]
     origin = extent.min(axis=1) * (not from_zero)
-    words, written = _empty(first, (extent.max(axis=1) - origin + 1).tolist())
+    shape = [int(last) - int(low) + 1 for last, low in zip(extent.max(axis=1), origin, strict=True)]
+    words, written = _empty(first, shape, _MOST_ELEMENTS if from_zero else len(live) + _MOST_GAPS)
     places, value = tuple(everywhere[:, live] - origin[:, None]), np.concatenate(values)[live]
     # Where several threads hold an element, the first of them counts.
     _, once = np.unique(np.ravel_multi_index(places, written.shape), return_index=True)

@@ -67,9 +67,23 @@ def _tile_rows(records: Records, row: int) -> list[str]:
     return out.lines
 
 
+def _part_rows(records: Records, row: int) -> list[str]:
+    """One thread's part, as the printf sink writes it."""
+    (tile, elements), out = records.tile_at(row), _printer(records, row)
+    read, name = _reader(elements), records.site_at(row).name
+    live = [
+        i for i in range(len(elements)) if grids.is_live(tile, grids.spread_coordinate(tile, i))
+    ]
+    grids.print_part(out, name, tile, len(live), lambda n: (live[n], read((live[n],))))
+    return out.lines
+
+
 def _spread_rows(records: Records, rows: Sequence[int]) -> list[str]:
-    whole, out = assembly.from_parts(records, rows, from_zero=False), _printer(records, rows[0])
-    shape = whole.written.shape
+    try:
+        whole = assembly.from_parts(records, rows, from_zero=False)
+    except assembly.TooLarge:  # The parts lie far apart, perhaps through the bug that is sought.
+        return [line for row in rows for line in _part_rows(records, row)]
+    shape, out = whole.written.shape, _printer(records, rows[0])
     ends = [start + extent for start, extent in zip(whole.origin, shape, strict=True)]
     form, digits = "grid" if len(shape) > 1 else "run", len(str(max(ends[:2]) - 1))
     tile = replace(whole.tile, form=form, digits=digits, live=shape, origin=whole.origin)

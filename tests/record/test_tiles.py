@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cute_utils as cu
-from tests.harness import cells, recorded, run_host, typed, without_prefix
+from tests.harness import cells, lines_of, recorded, run_host, typed, without_prefix
 
 A = np.arange(48, dtype=np.float32).reshape(6, 8)
 
@@ -78,6 +78,18 @@ def test_parts_that_disagree_are_not_passed_over():
     with pytest.warns(RuntimeWarning, match="disagree on 1 elements"):
         log.tile("x")
     assert "disagree" in str(log)
+
+
+def test_parts_that_lie_far_apart_print_by_coordinate():
+    def body(t):
+        corners = cute.composition(
+            cute.make_identity_tensor((2**20, 2**20)), (cute.make_layout(2, stride=2**19),) * 2
+        )
+        cu.show(cute.make_tensor(t.iterator, (2, 2)), "x", coords=corners)
+
+    assert lines_of(body, A)[1:] == ["x (0,0)=0 (524288,0)=1 (0,524288)=2 (524288,524288)=3"]
+    with pytest.raises(cu.LogError, match="too large to assemble"):
+        recorded(run_host, body, A).tile("x")
 
 
 def test_a_staged_shape_and_128_bit_elements():
