@@ -207,6 +207,7 @@ def best_times(row, numbers, calls, repeats):
                     ours = results[-1]
                 elif index == 2 and not isinstance(results[-1], cutlass.Boolean):
                     assert cu.from_cute(results[-1]) == ours, row.name
+                del results  # Or the next library would be timed while it frees them.
     return best
 
 
