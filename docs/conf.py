@@ -13,6 +13,7 @@ html_show_copyright = False
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 
+# Each plot is a file in plots/. Inline ones on one MyST page would all get the same file name.
 plot_formats = ["png"]
 plot_html_show_formats = False
 plot_html_show_source_link = False

@@ -49,7 +49,7 @@ def draw(
     options = (by, element_bits, tile_shape, operand, origin, (max_rows, max_cols))
     grid = make_grid("draw", layout, *options)
     if find_spec("matplotlib") is None:
-        raise ImportError("A picture needs matplotlib: pip install 'cute-utils[plot]'.")
+        raise ImportError("A picture needs matplotlib: pip install matplotlib.")
     from cute_utils.analysis.figures import paint
 
     figure = paint(grid, figure)

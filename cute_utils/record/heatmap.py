@@ -10,7 +10,7 @@ try:
     from matplotlib.figure import Figure
     from matplotlib.patches import Patch
 except ImportError as error:
-    raise ImportError("A heat map needs matplotlib: install cute_utils' `plot` extra.") from error
+    raise ImportError("A heat map needs matplotlib: pip install matplotlib.") from error
 
 _BACKGROUND = {"right": "#f2f2f2", "masked": "#a6a6a6", "inf or nan": "#d55e00"}
 

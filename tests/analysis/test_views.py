@@ -159,7 +159,7 @@ def test_an_unknown_kind_of_file_is_refused(tmp_path):
 
 def test_without_matplotlib_draw_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"cute-utils\[plot\]"):
+    with pytest.raises(ImportError, match="pip install matplotlib"):
         cu.draw(TILE)
     assert TILE._repr_png_() is None
 
