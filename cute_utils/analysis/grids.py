@@ -29,6 +29,7 @@ from cute_utils.layout.swizzle import fields
 
 COLORINGS = ("offset", "thread", "warp", "bank")
 _BANKS_A_COLOR = BANKS // len(CYCLE)
+_MOST_CELLS = 1 << 20
 
 
 class Axis(NamedTuple):
@@ -79,6 +80,12 @@ def _axes(function: str, shape: Any, origin: Any, most: tuple[Any, Any]) -> tupl
             raise ValueError(f"{function}: {name} is {count}, and must be at least 1.")
         start = origin[index]
         axes.append(Axis(shapes[index], range(start, min(start + count, extents[index]))))
+    height, width = (axis.shown.stop - axis.shown.start for axis in axes)
+    if height * width > _MOST_CELLS:
+        raise ValueError(
+            f"{function}: a window of {height}×{width} has more than {_MOST_CELLS} cells. "
+            "Lower max_rows or max_cols, and move it with origin."
+        )
     return axes[0], axes[1]
 
 

@@ -196,3 +196,9 @@ def test_colours_stay_apart_for_colour_blind_readers(vision):
     assert min(np.linalg.norm(a - b) for a, b in pairs) > 10
     lightness = as_seen([palettes.ramp(x) for x in np.linspace(0, 1, 20)], vision)[:, 0]
     assert (np.diff(lightness) < 0).all()
+
+
+@pytest.mark.parametrize("view", [cu.table, cu.draw])
+def test_a_window_that_would_fill_the_memory_is_refused(view):
+    with pytest.raises(ValueError, match="a window of 1048576×1048576 has more than"):
+        view(cu.Layout((2**20, 2**20)), max_rows=2**70, max_cols=2**70)
