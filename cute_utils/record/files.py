@@ -42,7 +42,7 @@ def save(records: Records, path: str | os.PathLike[str]) -> None:
 def load(path: str | os.PathLike[str]) -> Records:
     with open(path, "rb") as file:
         try:
-            with np.load(file, allow_pickle=False) as arrays:
+            with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
                 version = int(arrays["version"])
                 if version == VERSION:
                     return _read(arrays["slots"], json.loads(arrays["about"].tobytes()))

@@ -104,3 +104,10 @@ def test_a_damaged_file_is_refused_or_reads_the_same(log, tmp_path):
         except cu.LogError:
             refused += 1
     assert refused > len(data) // 14
+
+
+def test_a_file_of_another_kind_is_not_called_a_pickle(tmp_path):
+    path = tmp_path / "notes.npz"
+    path.write_text("some notes")
+    with pytest.raises(cu.LogError, match="not a saved log: File is not a zip file"):
+        cu.load_log(path)
