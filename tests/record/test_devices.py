@@ -39,11 +39,12 @@ def test_after_a_fault_the_log_is_readable_and_no_new_block_opens(tmp_path):
     def f():
         cu.printf("launching")
 
+    from cute_utils import DeviceFault  # DSL 4.6.2 cannot read a dotted `except` at this level
     try:
         with cu.record() as log:
             f()
             state.fault = True
-    except cu.DeviceFault as error:
+    except DeviceFault as error:
         print(error, "|", error.__cause__, "|", len(log))
     with cu.record():
         pass
