@@ -116,10 +116,11 @@ def valid_calls(draw):
 def test_static_staged_and_stock_results_are_equal(groups, seed):
     calls = [call for group in groups for call in group]
     static = [ours(name, *args) for name, args in calls]
-    assert Batch(calls, some(None, Int32, seed=seed), stock).on_host() == static
-    assert Batch(calls, every(None), stock).on_host() == static
-    assert Batch(calls, every(Int32)).on_host() == static
-    assert Batch(calls, some(*ANY_TYPE, seed=seed)).on_host() == static
+    # The stock crd2idx does not compile for every mixture of static and staged leaves.
+    for choose in (every(None), every(Int32)):
+        assert Batch(calls, choose, stock).on_host() == static
+    for choose in (every(Int32), some(None, Int32, seed=seed), some(*ANY_TYPE, seed=seed)):
+        assert Batch(calls, choose).on_host() == static
 
 
 @given(st.data(), st.integers(1, 3), st.integers(0, 3), st.integers(1, 99))

@@ -11,6 +11,7 @@ from cutlass import AddressSpace, Boolean, Int32, Int64
 from cute_utils.device.arguments import integer
 from cute_utils.errors import StructureError
 from cute_utils.inttuple import flatten_to_tuple, transform_leaf
+from cute_utils.layout import crd2idx
 from cute_utils.lowering.checks import runtime_check
 from cute_utils.lowering.intrinsics import address_of
 
@@ -62,7 +63,7 @@ def element_address(function: str, tensor: Any, coord: Any, *, loc: Any, ip: Any
         cute.is_static(layout) and cute.cosize(layout) < 2**31 and cute.size(layout) < 2**31
     )
     indices = transform_leaf(Int32 if small else Int64, indices)
-    offset = cute.crd2idx(indices, layout, loc=loc, ip=ip)
+    offset = crd2idx(indices, layout, loc=loc, ip=ip)
     return address_of(tensor.iterator + offset, loc=loc, ip=ip)
 
 

@@ -31,6 +31,7 @@ from cute_utils.lowering.convert import (
 from cute_utils.lowering.intrinsics import dsl_user_op
 from cute_utils.lowering.locations import user_location
 from cute_utils.lowering.staged_layouts import forward
+from cute_utils.lowering.tuple_coordinates import split_known
 
 _DIVIDES = {"logical_divide", "zipped_divide", "tiled_divide", "flat_divide"}
 _PRODUCTS = {
@@ -195,5 +196,5 @@ def crd2idx(coord: Any, layout: Any, dtype: Any, *, loc: Any = None, ip: Any = N
             return from_cute(layout.inner)(layout.offset + offset)
     elif not any(isinstance(step, cute.ScaledBasis) for step in flatten_to_tuple(layout.stride)):
         return inttuple.crd2idx(coord, layout.shape, layout.stride, dtype=dtype, loc=loc, ip=ip)
-    coord = to_cute(coord)
+    coord = to_cute(split_known(coord, layout.shape, None))
     return layout(coord if dtype is None else transform_leaf(dtype, coord), loc=loc, ip=ip)

@@ -5,6 +5,7 @@ The stock `idx2crd` cuts a 64-bit coordinate to 32 bits, so a wide index is divi
 
 from collections.abc import Callable
 from functools import partial
+from itertools import takewhile
 from typing import Any
 
 import cutlass.cute as cute
@@ -18,6 +19,7 @@ from cute_utils.lowering.integers import (
     check_at_least,
     check_fits,
     divide,
+    known_value,
     needs_64_bits,
     operand,
     real,
@@ -99,6 +101,26 @@ def _check_nested_sizes(function: str, shape: IntTuple) -> None:
                 )
 
 
+def split_known(coord: IntTuple, shape: IntTuple, stride: IntTuple) -> IntTuple:
+    """`coord`, with each known index split whose offset owes nothing to the staged extents.
+
+    That is so if it is used up before the first of them, or if all strides from there on are 0.
+    Left to split such an index over nested modes, the dialect's `crd2idx` does not compile.
+    """
+    parts = []
+    strides = facing(coord, shape if stride is None else stride)  # A shape has no 0 either.
+    for (index, part), (_, steps) in zip(facing(coord, shape), strides, strict=True):
+        extents, number = flatten_to_tuple(part), known_value(index)
+        lead = tuple(takewhile(lambda extent: extent is not None, map(known_value, extents)))
+        rest = flatten_to_tuple(steps)[len(lead) :]
+        still = all(type(step) is int and not step for step in rest)
+        if number and number > 0 and rest and (still or number < inttuple.product(lead)):
+            *known, _ = inttuple.idx2crd(number, (*lead, 1))
+            index = unflatten(known + [0] * len(rest), part)
+        parts.append(index)
+    return unflatten(parts, coord)
+
+
 def _check_coordinate(function: str, coord: IntTuple, shape: IntTuple) -> None:
     split = tuple(index for index, part in facing(coord, shape) if isinstance(part, tuple))
     check_at_least(function, "an index", split, 0)
@@ -120,6 +142,19 @@ def _compact_strides(shape: IntTuple, one: Any, times: Callable[[Any, Any], Any]
         if count < len(extents):
             step = times(step, extent)
     return unflatten(strides, shape)
+
+
+def _strides_in_use(coord: IntTuple, shape: IntTuple, stride: IntTuple) -> IntTuple:
+    """`stride`, with 0 for each extent of 1 in which a split index can only be 0.
+
+    The dialect's `crd2idx` does not compile if such strides are the only ones that are not 0.
+    """
+    used: list[Any] = []
+    for (_, part), (_, steps) in zip(facing(coord, shape), facing(coord, stride), strict=True):
+        leaves = list(facing(part, steps))
+        used += [0 if is_one(extent) else step for extent, step in leaves[:-1]]
+        used += [step for _, step in leaves[-1:]]  # The last extent goes on past its size.
+    return unflatten(used, stride)
 
 
 def _reach(coord: IntTuple, shape: IntTuple, stride: IntTuple) -> int:
@@ -171,7 +206,9 @@ def crd2idx(coord: IntTuple, shape: IntTuple, stride: IntTuple, dtype: Any, loc:
         pairs = zip(facing(coord, shape), facing(coord, operands(fine)), strict=True)
         return unflatten([_splittable(part, like) for (_, part), (_, like) in pairs], coord)
 
-    modes, steps = regrouped(shape), None if stride is None else regrouped(stride)
+    used = None if stride is None else _strides_in_use(coord, shape, stride)
+    coord = split_known(coord, shape, used)
+    modes, steps = regrouped(shape), None if used is None else regrouped(used)
     for _, part in facing(coord, modes):
         _check_nested_sizes("crd2idx", part)
     layout = cute.make_layout(modes, stride=steps, loc=loc)

@@ -1,6 +1,7 @@
 """Tuple arithmetic on staged leaves, in host functions."""
 
 import inspect
+import re
 
 import cutlass
 import cutlass.cute as cute
@@ -10,6 +11,7 @@ from cutlass._mlir import ir
 
 import cute_utils as cu
 from cute_utils import inttuple
+from tests.harness import kernel_ptx
 from tests.inttuple.cases import (
     CALLS,
     KERNEL_BATCHES,
@@ -222,3 +224,39 @@ def test_structure_and_search_take_staged_leaves_and_layouts():
 def test_bad_input_is_refused_when_traced(body, error, message):
     with pytest.raises(error, match=message):
         traced(lambda n, wide: body(n))
+
+
+# Offsets that are known although a part is staged. A string is a staged leaf.
+KNOWN_OFFSETS = [
+    ((1, ((7, "4"), 3)), 1),
+    ((6, (((2, 3),), (4, (1, "4")), 2)), 6),
+    ((6, ((7, "1"), ("3",)), ((1, 1), ("1",))), 6),
+    ((4, ((4, ("1", 1)), 3), ((2, (0, 34)), 0)), 0),
+    ((5, (((2, 1, "3"), (1, "2", "1")),), (((1, "0", 0), ("1", 0, 0)),)), 1),
+    (("6", (((3, 1), (1,)), 3), (((0, 1), (0,)), 0)), 0),
+    (("3", (((2, 1, 1), (2,)),), (((0, "-1", "34"), (0,)),)), 0),
+]
+
+
+@pytest.mark.parametrize("constants", [False, True])
+@pytest.mark.parametrize(("args", "offset"), KNOWN_OFFSETS)
+def test_a_known_offset_in_a_partly_staged_shape_compiles(args, offset, constants):
+    def in_a_layout(name, index, *parts):
+        return cu.crd2idx(Int32(index) if constants else index, cu.make_layout(*parts))
+
+    for library in (ours, in_a_layout):
+        types = iter([Int32 if isinstance(leaf, str) else None for leaf in cu.flatten(args)])
+        batch = Batch([("crd2idx", map_leaves(int, args))], lambda _, t=types: next(t), library)
+        assert batch.on_host() == [offset]
+
+
+def test_an_atomic_at_a_known_offset_compiles():
+    def body(tensor):
+        n = cu.thread_index()
+        staged = cute.make_layout(((7, (n + 4, 4, 2)), 3), stride=((0, (2, 0, 1)), 2))
+        static = cute.make_layout((((3, 1), (1,)), 3), stride=(((0, 1), (0,)), 0))
+        for memory in (tensor, cu.shared_memory(cutlass.Float32, 4096)):
+            cu.atomic_add(cute.make_tensor(memory.iterator, staged), 2, 1.0)
+            cu.atomic_add(cute.make_tensor(memory.iterator, static), n, 1.0)
+
+    assert len(re.findall(r"(?:atom|red)\.\S*add", kernel_ptx(body))) == 4
