@@ -38,10 +38,9 @@ def one_of(function: str, name: str, value: Any, choices: Collection[Any]) -> No
         )
 
 
-def read_element_bits(function: str, given: object, *holders: object) -> int:
-    """The width of an element: as given, or else that of the first tensor among `holders`."""
-    widths = (lowering("partitions").element_bits(x) for x in holders if is_dsl(x))
-    known = next(filter(None, widths), None)
+def read_element_bits(function: str, given: object, memory: object) -> int:
+    """The width of an element: as given, or else that of `memory`, if it is a tensor."""
+    known = lowering("partitions").element_bits(memory) if is_dsl(memory) else None
     if given is None and known is None:
         raise TypeError(f"{function}: a layout has no element type, so element_bits is needed.")
     bits = static_integer(function, "element_bits", known if given is None else given)

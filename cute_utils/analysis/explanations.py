@@ -150,7 +150,7 @@ def _divide(steps: _Steps, a: Layout, tile: Layout) -> Any:
 
 def _product(steps: _Steps, block: Layout, tiler: Layout) -> Any:
     if not has_basis(tiler):
-        reach = 1 + sum((extent - 1) * abs(step) for extent, step in flat_modes(tiler))
+        reach = algebra.cosize(tiler)
         call = call_text("complement", block, size(block) * reach)
         inner = steps.say(f"Find room for {reach} copies: {call}")
         free = _complement(inner, block, size(block) * reach, padded=True)

@@ -218,7 +218,7 @@ def _from_traced(tensor: Any) -> Source:
         return Source(memory, _modes(layout), text)
     inner, start = layout.inner, dsl.index(layout.offset)
     if isinstance(inner, dsl.cute.Swizzle):
-        swizzle = Swizzle(inner.num_bits, inner.num_base, inner.num_shift)
+        swizzle = lowering("convert").from_cute(inner)
         return Source(memory, _modes(layout.outer), text, start, swizzle)
     leaves = [leaf for mode in _modes(inner) for leaf in mode]
     return Source(memory, _modes(layout.outer), text, start, lambda i: _offset(i, leaves))

@@ -139,6 +139,15 @@ def check_congruent(
         raise mismatch(function, names, a, b, path) from None
 
 
+def facing(coarse: XTuple, *finer: XTuple) -> Iterator[tuple[Any, ...]]:
+    """Each leaf of `coarse`, with the parts of the others that face it."""
+    if isinstance(coarse, tuple):
+        for parts in zip(coarse, *finer, strict=True):
+            yield from facing(*parts)
+    else:
+        yield coarse, *finer
+
+
 def check_dtype(function: str, dtype: object) -> None:
     """Refuse a `dtype=` that is not one of the two types in which the cute dialect computes."""
     if dtype is not None and getattr(dtype, "__name__", None) not in ("Int32", "Int64"):

@@ -1,11 +1,10 @@
 """Building layouts."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from cute_utils.errors import LayoutError
 from cute_utils.inttuple import product, unflatten
-from cute_utils.inttuple.arguments import IntTuple, Irregular, Path, XTuple, read_integers
+from cute_utils.inttuple.arguments import IntTuple, Irregular, Path, XTuple, facing, read_integers
 from cute_utils.inttuple.dispatch import holds_dsl
 from cute_utils.layout.affine import Layout, assemble, scaled
 from cute_utils.layout.basis import along
@@ -95,14 +94,6 @@ def _ordered_leaves(shape: tuple[Any, ...], order: tuple[Any, ...]) -> Layout:
     return assemble(shape, tuple(strides))
 
 
-def _places(shape: IntTuple, order: IntTuple) -> Iterator[tuple[int, IntTuple]]:
-    if type(order) is tuple:
-        for part, place in zip(shape, order, strict=True):
-            yield from _places(part, place)
-    else:
-        yield order, shape
-
-
 def ordered(function: str, shape: IntTuple, order: IntTuple) -> Layout:
     """`make_ordered_layout` of arguments that have been read."""
     if type(order) is tuple:
@@ -110,7 +101,7 @@ def ordered(function: str, shape: IntTuple, order: IntTuple) -> Layout:
             return _ordered_leaves(shape, order)
         except Irregular:
             pass
-    parts = list(_places(shape, order))
+    parts = list(facing(order, shape))
     strides: list[IntTuple] = [0] * len(parts)
     step, taken = 1, None
     for place, index in sorted([(place, index) for index, (place, _) in enumerate(parts)]):

@@ -71,6 +71,11 @@ def read_stride(stride: Any) -> Any:
     return stride
 
 
+def by_axis(layout: Any) -> bool:
+    """Whether a `cute.Layout` has basis strides."""
+    return any(isinstance(step, cute.ScaledBasis) for step in flatten_to_tuple(layout.stride))
+
+
 def layout_of(value: Any) -> Any:
     """A tensor's layout, without its pointer's swizzle. Anything else is given back."""
     if not isinstance(value, cute.Tensor):
@@ -104,7 +109,7 @@ def _from_cute(value: Any) -> Any:
     if isinstance(value, cute.Tensor):
         return _through_pointer(value, _from_cute(layout_of(value)))
     if isinstance(value, cute.Swizzle):
-        return _swizzle(value.type)
+        return read_swizzle(value.type)
     if isinstance(value, cute.Layout):
         layout = assemble(value.shape, transform_leaf(read_stride, value.stride))
         leaves = flatten_to_tuple((layout.shape, layout.stride))
@@ -133,7 +138,8 @@ def _not_static(value: Any) -> NotStatic:
     )
 
 
-def _swizzle(kind: Any) -> Swizzle:
+def read_swizzle(kind: Any) -> Swizzle:
+    """The swizzle that one of the DSL's swizzle types stands for."""
     return Swizzle(kind.num_bits, kind.num_base, kind.num_shift)
 
 
@@ -142,7 +148,7 @@ def _through_pointer(tensor: Any, layout: Any) -> Any:
     pointer = tensor.iterator if isinstance(tensor, _Tensor) else None
     if not isinstance(pointer, cute.Pointer) or not pointer.type.is_swizzled:
         return layout
-    on_bytes = _swizzle(pointer.type.swizzle_type)
+    on_bytes = read_swizzle(pointer.type.swizzle_type)
     if not on_bytes.bits:
         return layout
     if not isinstance(layout, Layout):

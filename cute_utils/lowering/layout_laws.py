@@ -16,7 +16,7 @@ from cutlass import Int64
 
 from cute_utils.errors import LayoutError
 from cute_utils.inttuple import flatten_to_tuple
-from cute_utils.inttuple.arguments import Path, as_integer
+from cute_utils.inttuple.arguments import Path, as_integer, facing
 from cute_utils.layout.refusals import call_text
 from cute_utils.lowering.checks import runtime_check
 from cute_utils.lowering.integers import TAG
@@ -98,14 +98,6 @@ def _modes(read: Read, shape: Any, stride: Any, axis: Path = ()) -> _Modes:
     return [(read(extent), _along(read, step, axis)) for extent, step in leaves]
 
 
-def _facing(coarse: Any, *others: Any) -> Iterator[tuple[Any, ...]]:
-    if isinstance(coarse, tuple):
-        for parts in zip(coarse, *others, strict=True):
-            yield from _facing(*parts)
-    else:
-        yield coarse, *others
-
-
 def _has_ratio(stride: Any) -> bool:
     steps = [step.value for step in flatten_to_tuple(stride) if _axis(step)]
     return any(as_integer(step) is None for step in steps)
@@ -148,7 +140,7 @@ def composes(a: Any, b: Any, result: Any, overhang: bool = False) -> Law:
     def law(read: Read) -> Any:
         if _has_ratio(a.stride):  # TMA's fractional strides are left to the DSL.
             return True
-        modes = list(_facing(b.shape, b.stride, result.shape, result.stride))
+        modes = list(facing(b.shape, b.stride, result.shape, result.stride))
         conditions = []
         for source in _axes(b.stride):
             shape, stride = a.shape, a.stride

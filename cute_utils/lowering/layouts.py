@@ -15,13 +15,14 @@ import cutlass.cute as cute
 from cute_utils import inttuple
 from cute_utils import layout as algebra
 from cute_utils.errors import LayoutError, StructureError
-from cute_utils.inttuple import flatten_to_tuple, transform_leaf
+from cute_utils.inttuple import transform_leaf
 from cute_utils.inttuple.dispatch import is_dsl
 from cute_utils.layout.basis import ScaledBasis
 from cute_utils.layout.evaluate import check_profile
 from cute_utils.layout.refusals import wrong_kind
 from cute_utils.lowering.convert import (
     NotStatic,
+    by_axis,
     composed,
     from_cute,
     layout_of,
@@ -194,7 +195,7 @@ def crd2idx(coord: Any, layout: Any, dtype: Any, *, loc: Any = None, ip: Any = N
         if isinstance(layout.inner, cute.Swizzle):
             offset = algebra.crd2idx(coord, layout.outer, dtype=dtype, loc=loc, ip=ip)
             return from_cute(layout.inner)(layout.offset + offset)
-    elif not any(isinstance(step, cute.ScaledBasis) for step in flatten_to_tuple(layout.stride)):
+    elif not by_axis(layout):
         return inttuple.crd2idx(coord, layout.shape, layout.stride, dtype=dtype, loc=loc, ip=ip)
     coord = to_cute(split_known(coord, layout.shape, None))
     return layout(coord if dtype is None else transform_leaf(dtype, coord), loc=loc, ip=ip)

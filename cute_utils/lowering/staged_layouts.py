@@ -15,7 +15,7 @@ from cutlass.base_dsl.common import DSLBaseError
 
 from cute_utils import layout as algebra
 from cute_utils.errors import LayoutError
-from cute_utils.inttuple import flatten_to_tuple, product_each, rank, wrap
+from cute_utils.inttuple import product_each, rank, wrap
 from cute_utils.inttuple.arguments import shape_of
 from cute_utils.layout import regroup
 from cute_utils.layout.affine import flat_modes, from_leaves, has_basis
@@ -25,7 +25,7 @@ from cute_utils.layout.evaluate import has_none
 from cute_utils.layout.measures import span
 from cute_utils.layout.refusals import Refusal, call_text
 from cute_utils.layout.swizzle import period, rescale
-from cute_utils.lowering.convert import NotStatic, composed, from_cute, to_cute
+from cute_utils.lowering.convert import NotStatic, by_axis, composed, from_cute, to_cute
 from cute_utils.lowering.intrinsics import dsl_user_op
 from cute_utils.lowering.layout_laws import (
     completes,
@@ -65,7 +65,7 @@ def _static(value: Any) -> Any:
 
 
 def _compose_unchecked(a: Any, b: Any, loc: Any) -> Any:
-    if not _by_axis(b):
+    if not by_axis(b):
         return _dialect("composition", a, b, loc=loc)
     if isinstance(b.shape, tuple):  # The dialect's op takes basis strides only if `b` is static.
         return _join([_compose_unchecked(a, b[i], loc) for i in range(len(b.shape))], loc)
@@ -97,15 +97,11 @@ def _complement(layout: Any, cotarget: Any, loc: Any) -> Any:
         layout = _dialect("filter", layout, loc=loc)
         # The DSL sorts the strides when tracing. If it cannot, its result aborts a later op.
         steps = wrap(layout.stride)
-        if _by_axis(layout) or (len(steps) > 1 and not all(type(step) is int for step in steps)):
+        if by_axis(layout) or (len(steps) > 1 and not all(type(step) is int for step in steps)):
             raise _too_staged("complement", operands, "Its strides must be static integers")
     rest = _dialect("complement", layout, cotarget, loc=loc)
     enforce(completes(layout, rest, cotarget), "complement", operands, _UNTILED)
     return rest
-
-
-def _by_axis(layout: Any) -> bool:
-    return any(isinstance(step, cute.ScaledBasis) for step in flatten_to_tuple(layout.stride))
 
 
 def _is_run(layout: Any, tile: Any) -> bool:
@@ -117,7 +113,7 @@ def _is_run(layout: Any, tile: Any) -> bool:
 def _divide(layout: Any, tile: Any, loc: Any) -> Any:
     if _is_run(layout, tile):
         return _dialect("logical_divide", layout, tile, loc=loc)
-    cotarget = (layout if _by_axis(tile) else cute.coalesce(layout, loc=loc)).shape
+    cotarget = (layout if by_axis(tile) else cute.coalesce(layout, loc=loc)).shape
     rest = algebra.complement(tile, cotarget, loc=loc)
     tiles = _join([tile, rest], loc)
     result = _compose_unchecked(layout, tiles, loc)

@@ -13,7 +13,7 @@ from cutlass import Int32, Int64
 
 from cute_utils import inttuple
 from cute_utils.inttuple import flatten_to_tuple, transform_leaf, unflatten
-from cute_utils.inttuple.arguments import IntTuple
+from cute_utils.inttuple.arguments import IntTuple, facing
 from cute_utils.inttuple.dispatch import holds_dsl
 from cute_utils.lowering.integers import (
     check_at_least,
@@ -28,7 +28,6 @@ from cute_utils.lowering.integers import (
 from cute_utils.lowering.tuples import (
     cast,
     estimate_product,
-    facing,
     is_one,
     known_product,
     known_sum,
@@ -108,8 +107,8 @@ def split_known(coord: IntTuple, shape: IntTuple, stride: IntTuple) -> IntTuple:
     Left to split such an index over nested modes, the dialect's `crd2idx` does not compile.
     """
     parts = []
-    strides = facing(coord, shape if stride is None else stride)  # A shape has no 0 either.
-    for (index, part), (_, steps) in zip(facing(coord, shape), strides, strict=True):
+    stride = shape if stride is None else stride  # A shape has no 0 either.
+    for index, part, steps in facing(coord, shape, stride):
         extents, number = flatten_to_tuple(part), known_value(index)
         lead = tuple(takewhile(lambda extent: extent is not None, map(known_value, extents)))
         rest = flatten_to_tuple(steps)[len(lead) :]
@@ -150,7 +149,7 @@ def _strides_in_use(coord: IntTuple, shape: IntTuple, stride: IntTuple) -> IntTu
     The dialect's `crd2idx` does not compile if such strides are the only ones that are not 0.
     """
     used: list[Any] = []
-    for (_, part), (_, steps) in zip(facing(coord, shape), facing(coord, stride), strict=True):
+    for _, part, steps in facing(coord, shape, stride):
         leaves = list(facing(part, steps))
         used += [0 if is_one(extent) else step for extent, step in leaves[:-1]]
         used += [step for _, step in leaves[-1:]]  # The last extent goes on past its size.
@@ -162,7 +161,7 @@ def _reach(coord: IntTuple, shape: IntTuple, stride: IntTuple) -> int:
     if stride is None:
         stride = _compact_strides(shape, 1, lambda step, extent: known_product((step, extent)))
     reach = 0
-    for (index, part), (_, steps) in zip(facing(coord, shape), facing(coord, stride), strict=True):
+    for index, part, steps in facing(coord, shape, stride):
         if type(index) is int:
             known = transform_leaf(lambda extent: extent if type(extent) is int else 1, part)
             reach += known_sum(inttuple.idx2crd(index, known), steps)
@@ -203,8 +202,8 @@ def crd2idx(coord: IntTuple, shape: IntTuple, stride: IntTuple, dtype: Any, loc:
         return transform_leaf(lambda leaf: operand("crd2idx", leaf, wide, loc), fine)
 
     def regrouped(fine: IntTuple) -> IntTuple:
-        pairs = zip(facing(coord, shape), facing(coord, operands(fine)), strict=True)
-        return unflatten([_splittable(part, like) for (_, part), (_, like) in pairs], coord)
+        parts = facing(coord, shape, operands(fine))
+        return unflatten([_splittable(part, like) for _, part, like in parts], coord)
 
     used = None if stride is None else _strides_in_use(coord, shape, stride)
     coord = split_known(coord, shape, used)

@@ -6,7 +6,7 @@ What cannot be known when tracing becomes a run-time assert under the tag `layou
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial, reduce, wraps
 from typing import Any
@@ -17,7 +17,7 @@ from cutlass import Int32, Int64, dsl_user_op
 
 from cute_utils import inttuple
 from cute_utils.inttuple import flatten_to_tuple, transform_leaf, unflatten
-from cute_utils.inttuple.arguments import IntTuple
+from cute_utils.inttuple.arguments import IntTuple, facing
 from cute_utils.lowering.checks import runtime_check
 from cute_utils.lowering.integers import (
     TAG,
@@ -43,15 +43,6 @@ def tuple_op(build: Callable[..., Any]) -> Any:
             return build(*args, loc)
 
     return dsl_user_op(op)
-
-
-def facing(coarse: IntTuple, fine: IntTuple) -> Iterator[tuple[Any, IntTuple]]:
-    """Each leaf of `coarse`, with the part of `fine` that faces it."""
-    if isinstance(coarse, tuple):
-        for mode, part in zip(coarse, fine, strict=True):
-            yield from facing(mode, part)
-    else:
-        yield coarse, fine
 
 
 def known_product(leaves: tuple[Any, ...]) -> int:

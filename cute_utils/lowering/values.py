@@ -12,6 +12,7 @@ from cutlass._mlir.dialects import cute as cute_dialect
 from cute_utils.layout.swizzle import Swizzle
 from cute_utils.lowering import DSL_VERSION, bfloat16
 from cute_utils.lowering.context import enclosing_function
+from cute_utils.lowering.convert import read_swizzle
 from cute_utils.lowering.intrinsics import staged_scalar
 from cute_utils.lowering.memory import Address
 from cute_utils.lowering.words import Word, integer_type, word
@@ -76,8 +77,7 @@ def pointer_swizzle(pointer: Any) -> Swizzle | None:
     """The swizzle that a pointer applies to byte addresses."""
     if is_runtime_pointer(pointer) or not pointer.type.is_swizzled:
         return None
-    swizzle = pointer.type.swizzle_type
-    return Swizzle(swizzle.num_bits, swizzle.num_base, swizzle.num_shift)
+    return read_swizzle(pointer.type.swizzle_type)
 
 
 def as_cute_pointer(pointer: Any) -> Any:
