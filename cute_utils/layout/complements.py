@@ -14,7 +14,7 @@ from typing import Any
 
 from cute_utils import inttuple
 from cute_utils.inttuple import flatten_to_tuple, product, transform_leaf, wrap
-from cute_utils.inttuple.arguments import IntTuple, Path, XTuple, shape_of
+from cute_utils.inttuple.arguments import IntTuple, Path, XTuple, read_integers, shape_of
 from cute_utils.inttuple.dispatch import is_dsl, lowering
 from cute_utils.layout.affine import Layout, assemble, flat_modes, from_leaves
 from cute_utils.layout.basis import along, axis_and_value
@@ -146,8 +146,8 @@ def _count_tiles(shape: IntTuple, tiler: Tiler, loc: Any, ip: Any) -> IntTuple:
         raise MismatchError(
             f"ceil_div: the tiler {text(tiler)} has more modes than the input {text(shape)}."
         )
-    tiles = tiler + (1,) * (len(modes) - len(tiler))
-    counts = tuple(_count_tiles(m, tile, loc, ip) for m, tile in zip(modes, tiles, strict=True))
+    counts = tuple(_count_tiles(m, tile, loc, ip) for m, tile in zip(modes, tiler, strict=False))
+    counts += wrap(read_integers("ceil_div", "input", shape))[len(tiler) :]
     return counts if isinstance(shape, tuple) else counts[0]
 
 
@@ -155,7 +155,7 @@ def ceil_div(input: IntTuple, tiler: Tiler, *, loc: Any = None, ip: Any = None) 
     """How many tiles cover the shape `input`, mode by mode.
 
     Where an integer faces a tuple, the tuple counts as its product. Where a layout does, the
-    answer is the shape of its complement. A tiler that is too short goes on with tiles of 1.
+    answer is the shape of its complement. The modes past the end of a shorter tiler stay.
 
     Law: for integers, the least `n` with `n * tiler >= input`.
 
