@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cute_utils.analysis.grids import make_grid
-from cute_utils.layout import ScaledBasis
+from cute_utils.layout import ComposedLayout, Layout, Swizzle
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -60,7 +60,7 @@ def draw(
 
 def notebook_png(layout: Any) -> bytes | None:
     """What a notebook shows for a layout. Without matplotlib it is left to show the text."""
-    if isinstance(layout, ScaledBasis) or find_spec("matplotlib") is None:
+    if not isinstance(layout, Layout | ComposedLayout | Swizzle) or find_spec("matplotlib") is None:
         return None
     picture: Any = draw(layout, max_rows=_MOST_IN_NOTEBOOK, max_cols=_MOST_IN_NOTEBOOK)
     return bytes(picture._repr_png_())

@@ -170,8 +170,9 @@ def test_a_notebook_shows_a_layout_as_a_picture(value):
     assert len(np.unique(picture.reshape(-1, 4), axis=0)) > 16
 
 
-def test_a_notebook_shows_a_stride_as_text():
+def test_a_notebook_shows_a_stride_or_a_selector_as_text():
     assert cu.E(0)._repr_png_() is None
+    assert (cu.block(0) & cu.per_warp)._repr_png_() is None
 
 
 # Machado, Oliveira and Fernandes (2009), at full severity, on linear RGB.
