@@ -20,6 +20,7 @@ from cute_utils.log.files.live import LiveFile
 from cute_utils.log.log import Log
 from cute_utils.sites.site import Site
 from cute_utils.sites.storage import SITE_ID_BITS, content_id, from_json, to_json
+from cute_utils.watch import boards
 
 # More launches than this are not under way as a block opens or closes.
 _MOST_IN_FLIGHT = 4096
@@ -105,6 +106,9 @@ class Switchboard:
         """Wait for the GPU. A `DriverError` tells of its fault."""
         if self.gpu is not None:
             self.gpu.wait(checks)
+        elif "cutlass" in sys.modules and not blocks.current("simulator"):
+            # CUDA has started inside the block, and kernels that write no record can fail too.
+            driver.synchronize(boards.card_context(), checks)
 
     def _turn(self, old: Store | None, checks: Checks = ()) -> None:
         """Point every port at the innermost block, and wait for what still writes to `old`."""

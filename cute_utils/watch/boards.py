@@ -182,6 +182,12 @@ def existing() -> list[Board]:
     return list(_boards.values())
 
 
+def card_context() -> Any:
+    """The context of the GPU that kernels have been traced for, if any."""
+    board = _boards.get(CARD_BASE)
+    return board.context if isinstance(board, CardBoard) else None
+
+
 def for_trace() -> tuple[int, Board | None]:
     """The address and the board for what is being traced. With no GPU it is only compiled."""
     with _lock:

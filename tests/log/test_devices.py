@@ -19,13 +19,13 @@ DRIVER = """
         return args[0] if name == "cuMemHostGetDevicePointer" else answers.get(name)
 
     driver.call, driver.api = call, lambda: types.SimpleNamespace(cuCtxPopCurrent=lambda: None)
-    with cu.record():
-        pass
     """
 
 
 def test_a_second_gpu_gets_a_clear_error(tmp_path):
     body = """
+    with cu.record():
+        pass
     state.context = 2
     with cu.record():
         pass
@@ -51,6 +51,15 @@ def test_after_a_fault_the_log_is_readable_and_no_new_block_opens(tmp_path):
     """
     result = run_script(tmp_path, DRIVER + body)
     assert (
-        "last seen at:\n  script.py:24 [host] launching | cuCtxSynchronize failed" in result.stdout
+        "last seen at:\n  script.py:22 [host] launching | cuCtxSynchronize failed" in result.stdout
     )
     assert "After a fault, start a new process" in result.stderr
+
+
+def test_a_block_in_which_cuda_starts_waits_for_kernels_that_write_no_record(tmp_path):
+    body = """
+    state.context = 0
+    with cu.record():
+        state.context, state.fault = 1, True
+    """
+    assert "DeviceFault: A kernel failed" in run_script(tmp_path, DRIVER + body).stderr
