@@ -7,6 +7,7 @@ import pytest
 from cuda.bindings import driver
 
 import cute_utils as cu
+from cute_utils.debug.position import ThisThread
 from examples.device_arrays import check, synchronize, use_gpu
 from examples.hopper_gemm import matmul
 from tests.harness import recorded, run_kernel
@@ -43,6 +44,14 @@ def test_a_million_prints_all_arrive_in_order():
     assert str(log.filter(block=5, warp=1)).splitlines()[1].endswith("[B(5,0,0) WG0 W1 T33] 1313 7")
 
 
+def test_a_record_holds_the_largest_thread_and_block(monkeypatch):
+    last, real = 2**38 - 1, ThisThread.block_index
+    monkeypatch.setattr(ThisThread, "block_index", lambda me: real(me) + last)
+    log = recorded(run_kernel, lambda: cu.printf("here", where=cu.everywhere), block=1024)
+    assert log.events["thread"].tolist() == list(range(1024))
+    assert log.events["block"].tolist() == [last] * 1024
+
+
 def test_overflow_is_counted_exactly():
     handle = compiled()
     with pytest.warns(RuntimeWarning, match="dropped"), cu.record(capacity=1000 * 32) as log:
@@ -72,6 +81,19 @@ def test_a_lane_that_takes_slots_in_batches_keeps_program_order():
     with pytest.warns(RuntimeWarning, match="dropped"), cu.record(capacity=777 * 32) as full:
         run_kernel(mixed_loop, grid=8, block=64)
     assert (len(full) + full.dropped, full.incomplete) == (len(log), 0)
+
+
+def test_lines_after_a_pause_in_a_batch_have_their_true_times():
+    @cute.jit
+    def body():
+        for k in range(40):
+            cu.printf("{}", k)
+            start = cute.arch.globaltimer()
+            while cute.arch.globaltimer() - start < 100_000 * (k % 5 // 4):
+                pass
+
+    times = recorded(run_kernel, body).events["time"]
+    assert len(times) == 40 and np.diff(times)[4::5].min() >= 100_000
 
 
 @pytest.mark.card

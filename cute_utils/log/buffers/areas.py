@@ -13,6 +13,7 @@ from cute_utils.log.buffers import wire
 Slots = NDArray[np.uint32]
 #: The descriptor of each ring.
 Descriptors = NDArray[np.int64]
+_Flags = NDArray[np.bool_]
 
 _HEADER_BYTES = 4096
 _TALLY_BYTES = wire.TALLIES * wire.TALLY_BYTES
@@ -22,6 +23,7 @@ _REPORT_SLOTS = _FEWEST_LAUNCH_SLOTS = 1 << 15
 _FEWEST_SLOTS_FOR_BATCHES = 1 << 16
 # A word of each descriptor that no writer reads: whether the header's counters are the real ones.
 _COUNTS_HERE = 24
+_SLOTS_AT_ONCE = 1 << 14
 
 
 class Plan(NamedTuple):
@@ -57,8 +59,8 @@ class Stretch(NamedTuple):
     """
 
     slots: Slots
-    is_head: NDArray[np.bool_]
-    is_whole: NDArray[np.bool_]
+    is_head: _Flags
+    is_whole: _Flags
     start: int
     went_round: bool
     counted: int
@@ -154,20 +156,41 @@ class Area:
         return Stretch(slots, *checks, start, went_round, counted, newest + 1 - start)
 
 
-def _check(slots: Slots, start: int, capacity: int) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
-    """Which slots from this position on are first ones, and which are whole."""
-    is_head, is_whole = np.zeros(len(slots), bool), np.zeros(len(slots), bool)
+def _check(slots: Slots, start: int, capacity: int) -> tuple[_Flags, _Flags]:
+    """Which slots from this position on are first ones, and which are whole.
+
+    It writes brief headers out in full.
+    """
+    is_head, is_whole, is_brief = np.zeros((3, len(slots)), bool)
     first, factors = 0, np.array(wire.CHECKSUM_FACTORS[1:], np.uint64)
     while first < len(slots):
         passes, within = divmod(start + first, capacity)
-        part = slice(first, first + min(capacity - within, 1 << 14))
+        part = slice(first, first + min(capacity - within, _SLOTS_AT_ONCE))
         some, lap = slots[part], (passes + 1) % (1 << 16)
         is_later = some[:, 0] & 1 == 1
-        is_head[part] = ~is_later & (some[:, 0] != 0) & (some[:, 3] >> 16 == lap)
+        has_site, flipped = ~is_later & (some[:, 0] != 0), some[:, 3] >> 16 ^ lap
+        is_head[part], is_brief[part] = (has_site & (flipped == bits) for bits in (0, wire.BRIEF))
         is_whole[part] = is_head[part] & (some[:, 5] >> 16 == lap)
         later = some[is_later]
         total = later[:, 1:] @ factors + np.uint64((lap << 16) * wire.CHECKSUM_FACTORS[0])
         checksums = (total + (total >> np.uint64(32))).astype(np.uint32) | 1
         is_whole[part][is_later] = checksums == later[:, 0]
         first = part.stop
+    if is_brief.any():
+        _fill_in(slots, is_head, is_whole, is_brief)
     return is_head, is_whole
+
+
+def _fill_in(slots: Slots, is_head: _Flags, is_whole: _Flags, is_brief: _Flags) -> None:
+    """A brief header is whole if its run is, from the full header on. One whose run starts before
+    these slots is left out, as the rest of an overwritten record is."""
+    stops, briefs = np.flatnonzero(~is_brief & (is_head | ~is_whole)), np.flatnonzero(is_brief)
+    for first in range(0, len(briefs), _SLOTS_AT_ONCE):
+        rows = briefs[first : first + _SLOTS_AT_ONCE]
+        before = np.searchsorted(stops, rows) - 1
+        rows, leaders = rows[before >= 0], stops[before[before >= 0]]
+        brief, full = slots[rows], slots[leaders]
+        time = full[:, 4] + (brief[:, 3] - full[:, 4] & 0xFFFF)
+        full[:, 5] = full[:, 5] & 0xFFFF0000 | full[:, 5] + (time < full[:, 4]) & 0xFFFF
+        full[:, 0], full[:, 4], full[:, 6:] = brief[:, 0], time, brief[:, 1:3]
+        slots[rows], is_head[rows], is_whole[rows] = full, True, is_whole[leaders]

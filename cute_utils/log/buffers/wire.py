@@ -19,6 +19,11 @@ the ring from 1. It is in both 16-byte halves of a first slot and in the checksu
 a slot that is half written, or left from an earlier pass, is known with no fence. A ring that keeps
 the first records refuses all after its first pass.
 
+A lone lane's stores cross the bus one by one, and their number limits its speed. So where it has
+taken a run of slots, each record after the first has a brief header, and stores only its slot's
+first half: word 0 as above, the two values, and `(lap ^ BRIEF) << 16` over 16 bits of nanoseconds.
+The reader fills in the rest from the run's first record.
+
 Each page of a ring holds the first halves of 128 slots and then their second halves. A warp's
 store of 16 bytes a lane is then one run of memory, which crosses the bus four times as fast.
 
@@ -35,6 +40,8 @@ from cute_utils.sites.storage import staged_values
 SLOT_WORDS, SLOT_BYTES = 8, 32
 HALF_BYTES, PAGE_SLOTS = 16, 128
 HEADER_WORDS = 5
+#: The bit of the lap that a brief header flips.
+BRIEF = 1 << 15
 #: What the lap and each value of a later slot are multiplied by, for its checksum.
 CHECKSUM_FACTORS = (
     0x9E3779B1, 0x85EBCA77, 0xC2B2AE3D, 0xA7D4EB2F, 0x965667B1, 0xD3A2646D, 0xFD7046C5, 0xB55A4F09,
@@ -43,7 +50,7 @@ CHECKSUM_FACTORS = (
 # Fixed addresses keep a kernel's code the same in every process. One that a disk cache replays in
 # a process with no log faults, where a heap address would have it overwrite live data. A change to
 # anything in this file needs a new address.
-DEVICE_BASE = 0x3C27_0000_0000
+DEVICE_BASE = 0x3C47_0000_0000
 HOST_BASE = DEVICE_BASE + (1 << 36)
 # Offsets from a base. At 0 is the address of the root. A GPU's root and descriptors are in device
 # memory, since an atomic on host memory is a thousand times slower.

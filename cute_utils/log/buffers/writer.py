@@ -26,10 +26,15 @@ from cute_utils.sites.tiles.grids import is_live, spread_coordinate
 
 #: Files a site, and gives the number by which its records name it.
 Register = Callable[[Site], int]
+# Stores the nth slot of a record, which may lie past the ring's end.
+_StoreSlot = Callable[[Index, Sequence[Word]], None]
 
 _PAYLOAD = wire.SLOT_WORDS - 1
-_LARGEST_BATCH = 16
-# Slots taken ahead are given up after this long, so that the ring cannot pass over them.
+_IN_FIRST_SLOT = _PAYLOAD - wire.HEADER_WORDS
+# How batches grow, and to what size. Where records are counted, a batch costs two round trips.
+_GROWTH, _GROWTH_IF_COUNTED = (2, 16), (4, 32)
+# Slots taken ahead are given up after this long, so that the ring cannot pass over them, and the
+# 16 bits of a brief header can tell the time.
 _BATCH_NS = 1 << 15
 # A kernel's later lines share one routine: the compiler's time grows fast with the code's length.
 _MOST_LINES_INLINE = 8
@@ -42,6 +47,8 @@ class _Place(NamedTuple):
     capacity: Word
     slot: Word
     lap: Word
+    position: Word
+    is_counted: Word
 
 
 def _number(ring: Word, which: int) -> Word:
@@ -100,12 +107,13 @@ def _write(
 ) -> None:
     tile, fixed = site.tile, wire.value_slots(site)
     slots = fixed + (wire.element_slots(tile) if tile else 0)
-    descriptor = _descriptor(ring, site.on_host)
-    place = _locate(descriptor, *_take(descriptor, slots, slots), slots)
+    place = _take(_descriptor(ring, site.on_host), slots, slots)
     for _ in when(place.slot >= 0):
-        _store_values(place, _tag(site, register), launch, time, _values(site), site.on_host)
+        values = _values(site)
+        _store_first_slot(place, _tag(site, register), launch, time, values, site.on_host)
+        _store_other_values(_later_slots(*place[:4]), values)
         if tile is not None and read is not None:
-            _store_elements(place, fixed, tile, read)
+            _store_elements(_later_slots(*place[:4]), fixed, tile, read)
 
 
 def _tag(site: Site, register: Register) -> Word:
@@ -122,10 +130,10 @@ def _call_routine(site: Site, register: Register) -> None:
     def write(is_chosen: Word, tag: Word, salt: Word, *values: Word) -> None:
         for _ in when(is_chosen != 0):
             launch, time = replays.launch_word(salt), runtime.nanoseconds()
-            ring = _descriptor(wire.RECORDS, on_host=False)
-            place = _locate(ring, *_take(ring, slots, slots), slots)
+            place = _take(_descriptor(wire.RECORDS, on_host=False), slots, slots)
             for _ in when(place.slot >= 0):
-                _store_values(place, tag, launch, time, values, on_host=False)
+                _store_first_slot(place, tag, launch, time, values, on_host=False)
+                _store_other_values(_later_slots(*place[:4]), values)
 
     with kernels.in_every_thread() as is_chosen:
         _give_up_batch()
@@ -147,75 +155,78 @@ def _descriptor(ring: int, on_host: bool) -> Word:
     return _number(root, 0) + 8 * wire.DESCRIPTOR_WORDS * ring
 
 
-def _take(ring: Word, needed: Index, wanted: Index) -> tuple[Word, Word]:
-    """Take `wanted` slots. Give their position, and the count of records if this one is counted."""
-    count_past, count = _number(ring, wire.COUNT_PAST), Variable(0)
-    position = _count(ring, wire.TAKEN, wanted)
-    for _ in when(position + needed > count_past):
-        count.set(_count(ring, wire.COUNTED, 1) + 1)
-    return position, count.get()
-
-
-def _locate(ring: Word, position: Word, count: Word, needed: Index) -> _Place:
-    start, capacity, reciprocal, limit = (
-        _number(ring, which) for which in (wire.START, wire.CAPACITY, wire.RECIPROCAL, wire.LIMIT)
+def _take(ring: Word, needed: Index, wanted: Index) -> _Place:
+    """Take `wanted` slots, of which this record needs the first."""
+    start, capacity, reciprocal, limit, count_past = (
+        _number(ring, which)
+        for which in (wire.START, wire.CAPACITY, wire.RECIPROCAL, wire.LIMIT, wire.COUNT_PAST)
     )
-    behind = Variable(0)
-    for _ in when(position + needed > capacity):
+    position, behind, passes = _count(ring, wire.TAKEN, wanted), Variable(0), Variable(0)
+    is_counted: Word = position + needed > count_past
+    for _ in when(is_counted):
         # If others have gone round the ring meanwhile, this record would replace a newer one.
-        behind.set(runtime.load_afresh(Address.at(ring + 8 * wire.TAKEN)) - position)
-        tally = Address.at(start + (count % wire.TALLIES - wire.TALLIES) * wire.TALLY_BYTES)
-        tally.store_vector([*_words(INT64, position), *_words(INT64, count)])
-    passes = ((position * 2).resize(128) * reciprocal.resize(128) >> 64).resize(64)
-    slot = position - passes * capacity
+        newest = runtime.load_afresh(Address.at(ring + 8 * wire.TAKEN))
+        count = _count(ring, wire.COUNTED, 1) + 1
+        for _ in when(position + needed > capacity):
+            behind.set(newest - position)
+            passes.set((position * 2).resize(128) * reciprocal.resize(128) >> 64)
+            tally = Address.at(start + (count % wire.TALLIES - wire.TALLIES) * wire.TALLY_BYTES)
+            tally.store_vector([*_words(INT64, position), *_words(INT64, count)])
+    slot = position - passes.get() * capacity
     fits: Word = (slot + needed <= limit) & (behind.get() <= capacity)
-    lap = (passes + 1).resize(32) << 16
-    return _Place(start, capacity.resize(32), fits.choose(slot, -1).resize(32), lap)
+    lap = (passes.get() + 1).resize(32) << 16
+    slot = fits.choose(slot, -1).resize(32)
+    return _Place(start, capacity.resize(32), slot, lap, position, is_counted)
 
 
-def _batch(*names: str) -> list[Variable]:
-    return [Variable(0, 32, name=f"batch_{name}") for name in names]
+def _batch(bits: int, *names: str) -> list[Variable]:
+    return [Variable(0, bits, name=f"batch_{name}") for name in names]
 
 
 def _give_up_batch() -> None:
     """What is left of a batch would be out of program order."""
     if Variable.exists("batch_left") or kernels.enclosing_loops():
-        for variable in _batch("left", "size"):
+        for variable in _batch(32, "left", "size"):
             variable.set(0)
 
 
 def _write_from_batch(site: Site, register: Register) -> None:
     """Write a line of a lone lane in a loop.
 
-    The atomic's round trip is nearly all that a record costs, so such a lane takes slots ahead,
-    twice as many each time. Lanes that print together do not: the compiler joins their atomics into
-    one, and their slots lie side by side.
+    Such a line costs the atomic's round trip, and a packet on the bus for each store. So the lane
+    takes slots ahead, more each time, and all but the first record in them have brief headers.
+    Lanes that print together do not: the compiler joins their atomics into one, and their stores.
     """
-    left, size, slot, lap, since = _batch("left", "size", "slot", "lap", "since")
-    launch, capacity = _batch("launch", "capacity")
-    start, counting = (Variable(0, name=f"batch_{name}") for name in ("start", "counting"))
+    left, size, slot, lap, capacity = _batch(32, "left", "size", "slot", "lap", "capacity")
+    start, counting, since = _batch(64, "start", "counting", "since")
     time, slots = runtime.nanoseconds(), wire.value_slots(site)
-    is_old: Word = (time.resize(32) - since.get()) // _BATCH_NS != 0
+    tag, values = _tag(site, register), _values(site)
+    is_old: Word = (time - since.get()) // _BATCH_NS != 0
     needs_more: Word = is_old | (left.get() < slots)
-    for _ in when((needs_more ^ 1) & (counting.get() != 0)):
-        _count(counting.get(), wire.COUNTED, 1)
+    for _ in when(needs_more ^ 1):
+        stamp = lap.get() ^ wire.BRIEF << 16 | time.resize(32) & 0xFFFF
+        _store_halves(start.get(), slot.get(), [tag, *_padded(values, _IN_FIRST_SLOT), stamp])
+        for _ in when(counting.get() != 0):
+            _count(counting.get(), wire.COUNTED, 1)
     for _ in when(needs_more):
-        wanted = is_old.choose(size.get() - left.get(), minimum(size.get() * 2, _LARGEST_BATCH))
-        wanted = maximum(wanted, slots)
-        launch.set(replays.launch_word())
-        ring = _descriptor(wire.RECORDS, on_host=False)
-        position, count = _take(ring, slots, wanted)
-        place = _locate(ring, position, count, slots)
+        sizes = (minimum(size.get() * by, most) for by, most in (_GROWTH_IF_COUNTED, _GROWTH))
+        more = (counting.get() != 0).choose(*sizes)
+        wanted = maximum(is_old.choose(size.get() - left.get(), more), slots)
+        launch, ring = replays.launch_word(), _descriptor(wire.RECORDS, on_host=False)
+        until, place = _number(ring, wire.BATCHES_UNTIL), _take(ring, slots, wanted)
+        for _ in when(place.slot >= 0):
+            _store_first_slot(place, tag, launch, time, values, on_host=False)
         in_one_pass = (place.slot >= 0) & (place.slot + wanted <= place.capacity)
         left.set(in_one_pass.choose(wanted, slots))
-        size.set((position < _number(ring, wire.BATCHES_UNTIL)).choose(wanted, 0))
-        counting.set((count != 0).choose(ring, 0))
+        size.set((place.position < until).choose(wanted, 0))
+        counting.set(place.is_counted.choose(ring, 0))
         since.set(time)
-        for variable, value in zip((start, capacity, slot, lap), place, strict=True):
+        for variable, value in zip((start, capacity, slot, lap), place, strict=False):
             variable.set(value)
-    place = _Place(start.get(), capacity.get(), slot.get(), lap.get())
-    for _ in when(place.slot >= 0):
-        _store_values(place, _tag(site, register), launch.get(), time, _values(site), on_host=False)
+    for _ in when(slots > 1 and slot.get() >= 0):
+        _store_other_values(
+            _later_slots(start.get(), capacity.get(), slot.get(), lap.get()), values
+        )
     slot.set(slot.get() + slots)
     left.set(left.get() - slots)
 
@@ -224,7 +235,11 @@ def _words(kind: ScalarType, bits: Word) -> list[Word]:
     return [(bits >> 32 * i if i else bits).resize(32) for i in range(kind.words)]
 
 
-def _store_values(
+def _padded(words: Sequence[Word], count: int) -> list[Word]:
+    return [*words[:count], *[word(0, 32)] * (count - len(words))]
+
+
+def _store_first_slot(
     place: _Place, tag: Word, launch: Word, time: Word, values: Sequence[Word], on_host: bool
 ) -> None:
     block, thread = word(0, 64), word(0, 32)
@@ -233,42 +248,39 @@ def _store_values(
     (block_low, block_high), (time_low, time_high) = _words(INT64, block), _words(INT64, time)
     writer = place.lap | (block_high & 63) << 10 | thread
     header = [block_low, launch.resize(32), writer, time_low, place.lap | time_high & 0xFFFF]
-    start, payload = place.start, [*header, *values]
-    _store_slot(start, place.slot, [tag, *payload[:_PAYLOAD]])
-    for i in range(_PAYLOAD, len(payload), _PAYLOAD):
-        _later_slots(place)(i // _PAYLOAD, payload[i : i + _PAYLOAD])
+    _store_halves(place.start, place.slot, [tag, *header, *_padded(values, _IN_FIRST_SLOT)])
 
 
-def _later_slots(place: _Place) -> Callable[[Index, Sequence[Word]], None]:
-    """The function that stores the nth slot of a record, which may lie past the ring's end."""
-    start, capacity = place.start, place.capacity
+def _store_other_values(store: _StoreSlot, values: Sequence[Word]) -> None:
+    for n, first in enumerate(range(_IN_FIRST_SLOT, len(values), _PAYLOAD), 1):
+        store(n, values[first : first + _PAYLOAD])
 
+
+def _later_slots(start: Word, capacity: Word, first: Word, lap: Word) -> _StoreSlot:
     def store(n: Index, payload: Sequence[Word]) -> None:
-        slot = place.slot + word(n, 32)
+        slot = first + word(n, 32)
         wraps: Word = slot >= capacity
         terms = zip(
-            [wraps.choose(place.lap + (1 << 16), place.lap), *payload],
-            wire.CHECKSUM_FACTORS,
-            strict=False,
+            [wraps.choose(lap + (1 << 16), lap), *payload], wire.CHECKSUM_FACTORS, strict=False
         )
         total = sum((each.resize(64) * factor for each, factor in terms), word(0, 64))
-        checksum = (total + (total >> 32)).resize(32) | 1
-        _store_slot(start, wraps.choose(slot - capacity, slot), [checksum, *payload])
+        words = [(total + (total >> 32)).resize(32) | 1, *_padded(payload, _PAYLOAD)]
+        _store_halves(start, wraps.choose(slot - capacity, slot), words)
 
     return store
 
 
-def _store_slot(start: Word, slot: Word, words: Sequence[Word]) -> None:
-    words = [*words, *[word(0, 32)] * (wire.SLOT_WORDS - len(words))]
+def _store_halves(start: Word, slot: Word, words: Sequence[Word]) -> None:
+    """Store the first half of a slot, or both."""
     half = slot * 2 - slot % wire.PAGE_SLOTS
     first = Address.at(start + half.resize(64) * wire.HALF_BYTES)
     first.store_vector(words[:4])
-    (first + wire.PAGE_SLOTS * wire.HALF_BYTES).store_vector(words[4:])
+    if words[4:]:
+        (first + wire.PAGE_SLOTS * wire.HALF_BYTES).store_vector(words[4:])
 
 
-def _store_elements(place: _Place, first: int, tile: Tile, read: Reader) -> None:
+def _store_elements(store: _StoreSlot, first: int, tile: Tile, read: Reader) -> None:
     each, count, slots = wire.elements_per_slot(tile), prod(tile.visited), wire.element_slots(tile)
-    store = _later_slots(place)
     for slot in range(slots) if tile.in_registers else loop(slots):
         indices = (minimum(slot * each + i, count - 1) for i in range(each))
         elements = [bits for index in indices for bits in _element(tile, read, index)]
