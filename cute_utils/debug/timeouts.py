@@ -1,4 +1,10 @@
-"""`cu.wait_barrier`: a wait on an mbarrier that reports, where the stock one would hang."""
+"""`cu.wait_barrier`: a wait on an mbarrier that reports, where the stock one would hang.
+
+Under `barrier_timeout_ms` it leaves the timing to that block's pass (`watch/hangs/timing.py`).
+The pass writes to a board that only a record block's host code reads. So elsewhere, as with the
+printf sink, the wait has this loop and reports through the sink. Both take the limits and the
+reading of an mbarrier from `simulator/hangs.py`, and `log/failures.py` words the error from there.
+"""
 
 from __future__ import annotations
 

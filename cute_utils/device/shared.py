@@ -12,6 +12,7 @@ from cute_utils.device.requirements import require_kernel, static_choice
 from cute_utils.inttuple import flatten_to_tuple, product, transform_leaf
 from cute_utils.lowering.codegen.intrinsics import dsl_user_op
 from cute_utils.lowering.codegen.shared_memory import allocate, allocated_bytes, typed_tensor
+from cute_utils.lowering.codegen.values import storage_bits
 
 _MAX_ALIGNMENT = 1024
 _ALIGNMENTS = tuple(1 << power for power in range(_MAX_ALIGNMENT.bit_length()))
@@ -71,7 +72,7 @@ def _element_bits(dtype: Any) -> int:
             "shared_memory: dtype must be one of cutlass's numeric types, such as cutlass.Float32 "
             f"or cutlass.Uint8; got {dtype!r}."
         )
-    return 8 if dtype is cutlass.Boolean else int(dtype.width)
+    return storage_bits(dtype)
 
 
 def _dynamic_bytes(alignment: int, loc: Any, ip: Any) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from itertools import islice
 from types import FrameType, FunctionType
 
-_LIBRARIES = ("cute_utils", "cutlass")
+from cute_utils.frames import is_users
 
 
 class Caller:
@@ -48,15 +48,9 @@ class Caller:
 
 
 def _outside_libraries(frame: FrameType) -> FrameType:
-    while frame.f_back and _is_library(frame):
+    while frame.f_back and not is_users(frame):
         frame = frame.f_back
     return frame
-
-
-def _is_library(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    # A docstring's example runs in its module's globals, but is the user's code.
-    return package in _LIBRARIES and not frame.f_code.co_filename.startswith("<doctest")
 
 
 @lru_cache(maxsize=32)

@@ -48,7 +48,7 @@ def add_jitter(module: Any) -> None:
         for traced in blocks.stacked("jittered"):
             traced.append(modules.symbol(op))
 
-        def salt(*where: object, name: str = kernels.name_of(op)) -> int:
+        def salt(*where: object, name: str = modules.name_of(op)) -> int:
             return zlib.crc32(repr((seed, name, where)).encode())
 
         for number, sync in enumerate(syncs):

@@ -5,9 +5,10 @@ import cutlass.cute as cute
 import cute_utils as cu
 from cute_utils.lowering.dsl import locations, modules
 from cute_utils.testing.ptx import compile_to_ptx, instructions
+from examples.device_arrays import hopper
 from tests.harness import kernel_ptx
 
-FIRST = 10
+FIRST = 11
 
 
 def wrapper():
@@ -61,3 +62,36 @@ def test_passes_run_once_each_in_their_order_and_can_add_ops():
         ptx = compile_to_ptx(launch)
     assert calls == ["fence", "last"]
     assert [line.split(".")[0] for line in instructions(ptx)] == ["bar", "fence", "ret"]
+
+
+def test_a_pass_and_the_log_give_a_kernel_the_same_name():
+    class Outer:
+        class Inner:
+            @cute.kernel
+            def method(self):
+                cu.printf("here")
+
+    @cute.kernel
+    def local():
+        cu.printf("here")
+
+    def silent():
+        wrapper()
+
+    undecorated = cute.kernel(silent)
+
+    @cute.jit
+    def launch():
+        Outer.Inner().method().launch(grid=(1, 1, 1), block=(1, 1, 1))
+        local().launch(grid=(1, 1, 1), block=(1, 1, 1))
+        undecorated().launch(grid=(1, 1, 1), block=(1, 1, 1))
+
+    seen = []
+
+    def look(module):
+        seen.extend(map(modules.name_of, modules.kernels(module)))
+
+    with cu.record() as log, hopper(), modules.applying(look):
+        launch()
+    assert seen == ["Outer.Inner.method", "local", "silent"]
+    assert [each.kernel for each in log.launches] == seen[:2]

@@ -170,6 +170,19 @@ def test_an_index_is_a_few_multiplies_and_adds_and_never_a_shuffle(index, most):
     assert {name.split(".")[0] for name in found} <= {"mad", "mul", "add", "or", "shl", "shr"}
 
 
+def test_shared_memory_of_6_bit_floats_reaches_its_last_element():
+    @cute.kernel
+    def kernel(out):
+        piece = cu.shared_memory(cutlass.Float6E3M2FN, 68)
+        out[0] = piece.iterator.toint()
+        out[1] = (piece.iterator + 68).toint() - piece.iterator.toint()
+
+    ptx = compiled(kernel, vector(Int32))
+    (allocated,) = re.findall(r"\.shared \.align \d+ \.b8 \w+\[(\d+)\]", ptx)
+    assert allocated in ("51", "68")  # packed from DSL 4.9
+    assert re.search(rf"st\.global.*, {allocated}}};", ptx)
+
+
 def test_shared_memory_is_static_while_48_kib_last_and_covers_its_layout():
     swizzled = cu.ComposedLayout(cu.Swizzle(2, 0, 2), 0, cu.Layout(13))  # 12 lands on 15
 

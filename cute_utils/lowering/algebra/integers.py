@@ -23,7 +23,7 @@ from cute_utils.lowering.dsl.context import is_tracing
 TAG = "layout"
 
 _SIGNED = {1: Boolean, 8: cutlass.Int8, 16: cutlass.Int16, 32: Int32, 64: Int64}
-_UNSIGNED = {
+UNSIGNED = {
     1: Boolean,
     8: cutlass.Uint8,
     16: cutlass.Uint16,
@@ -47,7 +47,7 @@ def as_integer(value: Any) -> Any:
     if isinstance(value, cutlass.Integer) and type(value).width <= 64:
         return value if is_tracing() else int(value.value)
     if isinstance(value, ir.Value) and isinstance(value.type, ir.IntegerType):
-        types = _UNSIGNED if getattr(value, "signed", None) is False else _SIGNED
+        types = UNSIGNED if getattr(value, "signed", None) is False else _SIGNED
         if value.type.width in types:
             return types[value.type.width](value)
     return None

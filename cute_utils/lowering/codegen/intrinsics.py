@@ -7,12 +7,11 @@ import cutlass
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
-from cute_utils.lowering.algebra.integers import as_integer
+from cute_utils.lowering.algebra.integers import UNSIGNED, as_integer
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _INTEGER_REGISTERS = {16: "h", 32: "r", 64: "l"}
-_UNSIGNED = {16: cutlass.Uint16, 32: cutlass.Uint32, 64: cutlass.Uint64}
 
 
 def dsl_user_op(function: _Function) -> _Function:
@@ -31,7 +30,7 @@ def staged_scalar(value: Any) -> Any:
 
 def to_bits(value: Any, *, loc: Any = None, ip: Any = None) -> Any:
     """The bits of a 16-, 32- or 64-bit scalar, as an unsigned integer."""
-    return value.bitcast(_UNSIGNED[value.width], loc=loc, ip=ip)
+    return value.bitcast(UNSIGNED[value.width], loc=loc, ip=ip)
 
 
 def address_of(pointer: Any, *, loc: Any = None, ip: Any = None) -> Any:

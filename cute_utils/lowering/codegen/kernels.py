@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import re
-import sys
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
 from typing import Any
 
 from cutlass._mlir import ir
@@ -31,17 +28,8 @@ def next_number(what: str) -> int:
 
 
 def name() -> str:
-    """The name of the kernel's Python function. After its trace has ended, that of its symbol."""
-    function, key = enclosing_function(), "cute_utils.name"
-    if key not in function.attributes:
-        frame: FrameType | None = sys._getframe()
-        while frame is not None and frame.f_code.co_name != "kernel_wrapper":
-            frame = frame.f_back
-        text = re.sub(r"^kernel_cutlass_|_\d+$", "", modules.symbol(function))
-        if frame is not None:
-            text = frame.f_locals["funcBody"].__qualname__.rpartition("<locals>.")[2]
-        function.attributes[key] = ir.StringAttr.get(text)
-    return str(ir.StringAttr(function.attributes[key]).value)
+    """The name of the kernel's Python function."""
+    return modules.name_of(enclosing_function())
 
 
 @contextlib.contextmanager

@@ -9,22 +9,11 @@ from typing import Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
-from cute_utils.lowering.codegen.words import Word, integer_type, word
+from cute_utils.lowering.codegen.words import Word, added, integer_type, word
 from cute_utils.lowering.dsl.context import enclosing_function, in_kernel
 
 _DYNAMIC_INDEX = -(2**31)
 _RELAXED = llvm.AtomicOrdering.monotonic
-_OWN_ACCESS = "cute_utils.own_access"
-
-
-def own_access(made: Any) -> Any:
-    """Mark an op, or a value's op, as a debugging call's access and not the kernel's own."""
-    getattr(made, "owner", made).attributes[_OWN_ACCESS] = ir.UnitAttr.get()
-    return made
-
-
-def is_own_access(op: Any) -> bool:
-    return _OWN_ACCESS in op.attributes
 
 
 class Address:
@@ -61,30 +50,30 @@ class Address:
         """With `aligned`, 64 bits are one load, where the compiler would assume less."""
         alignment = bits // 8 if aligned else None
         value = llvm.load(integer_type(bits), self.pointer, volatile_=volatile, alignment=alignment)
-        return Word(own_access(value))
+        return Word(added(value))
 
     def store(self, value: Word, *, volatile: bool = False) -> None:
-        own_access(llvm.store(value.value, self.pointer, volatile_=volatile))
+        added(llvm.store(value.value, self.pointer, volatile_=volatile))
 
     def store_vector(self, values: Sequence[Word]) -> None:
         """Store four 32-bit words with one instruction."""
         vector = llvm.mlir_undef(ir.VectorType.get([4], integer_type(32)))
         for i, value in enumerate(values):
             vector = llvm.insertelement(vector, value.value, word(i, 32).value)
-        own_access(llvm.store(vector, self.pointer, alignment=16))
+        added(llvm.store(vector, self.pointer, alignment=16))
 
     def atomic_add(self, value: Word) -> Word:
         """Add, and return the old value."""
         add = llvm.AtomicBinOp.add
         old = llvm.atomicrmw(add, self.pointer, value.value, _RELAXED, syncscope=_scope())
-        return Word(own_access(old))
+        return Word(added(old))
 
     def compare_and_swap(self, expected: Word, value: Word) -> Word:
         """Store `value` if memory holds `expected`, and return the old value."""
         pair = llvm.cmpxchg(
             self.pointer, expected.value, value.value, _RELAXED, _RELAXED, syncscope=_scope()
         )
-        return Word(llvm.extractvalue(value.value.type, own_access(pair), [0]))
+        return Word(llvm.extractvalue(value.value.type, added(pair), [0]))
 
 
 def _scope() -> str | None:

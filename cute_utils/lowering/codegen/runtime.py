@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm, scf
 
-from cute_utils.lowering.codegen.memory import Address, own_access, scratch
-from cute_utils.lowering.codegen.words import Word, as_double, integer_type, word
+from cute_utils.lowering.codegen.memory import Address, scratch
+from cute_utils.lowering.codegen.words import Word, added, as_double, integer_type, word
 from cute_utils.lowering.dsl import wgmma
 from cute_utils.lowering.dsl.context import enclosing_function, in_kernel
 
@@ -73,7 +73,7 @@ def host_can_read(address: Address) -> Word:
 
 def _asm(text: str, constraints: str = "", args: Sequence[Any] = (), returns: int = 0) -> Any:
     result = integer_type(returns) if returns else None
-    return llvm.inline_asm(result, list(args), text, constraints, has_side_effects=True)
+    return added(llvm.inline_asm(result, list(args), text, constraints, has_side_effects=True))
 
 
 def opaque(value: Word) -> Word:
@@ -128,7 +128,7 @@ def load_afresh(address: Address) -> Word:
     if not in_kernel():
         return address.load(64, volatile=True, aligned=True)
     value = _asm("ld.global.cg.u64 $0, [$1];", "=l,l,~{memory}", [address.number().value], 64)
-    return Word(own_access(value))
+    return Word(value)
 
 
 def launch_id() -> Word:
@@ -152,7 +152,9 @@ def try_wait(barrier: Word, phase: Word, patience_ns: int) -> Word:
         "selp.u32 $0, 1, 0, done; }"
     )
     args = [word(barrier, 32).value, word(phase, 32).value]
-    return Word(_asm(text, "=r,r,r,~{memory}", args, returns=32)).resize(1)
+    # Not marked as added: it stands for the kernel's own wait, which profiles and jitter must find.
+    done = llvm.inline_asm(integer_type(32), args, text, "=r,r,r,~{memory}", has_side_effects=True)
+    return Word(done).resize(1)
 
 
 def pause() -> None:

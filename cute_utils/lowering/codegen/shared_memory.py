@@ -4,9 +4,9 @@ from typing import Any
 
 import cutlass.cute as cute
 from cutlass import Int8
-from cutlass._mlir import ir
 from cutlass.cute.tensor import _Tensor
 
+from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.dsl.context import enclosing_function
 
 try:
@@ -29,15 +29,10 @@ def allocate(count: int, alignment: int, *, loc: Any = None, ip: Any = None) -> 
 def _static_pieces() -> list[tuple[int, int]]:
     """The bytes and alignment of each piece of static shared memory that the kernel has so far."""
     pieces = []
-
-    def visit(op: Any) -> Any:
-        if op.name == "cute_nvgpu.arch.alloc_smem":
-            pointer = op.result.type
-            width = -(-pointer.value_type.width // 8)
-            pieces.append((op.attributes["input"].value * width, pointer.alignment))
-        return ir.WalkResult.ADVANCE
-
-    enclosing_function().walk(visit)
+    for op in modules.walk(enclosing_function(), "cute_nvgpu.arch.alloc_smem"):
+        pointer = op.result.type
+        width = -(-pointer.value_type.width // 8)
+        pieces.append((op.attributes["input"].value * width, pointer.alignment))
     return pieces
 
 

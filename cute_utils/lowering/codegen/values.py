@@ -15,7 +15,8 @@ from cute_utils.lowering.algebra.convert import read_swizzle
 from cute_utils.lowering.codegen import bfloat16
 from cute_utils.lowering.codegen.intrinsics import staged_scalar as staged_scalar
 from cute_utils.lowering.codegen.memory import Address
-from cute_utils.lowering.codegen.words import Word, integer_type, word
+from cute_utils.lowering.codegen.words import Word, added, integer_type, word
+from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.dsl.context import enclosing_function
 
 POINTERS = (cute.Pointer, cutlass.Pointer)
@@ -30,6 +31,19 @@ def scalar_bits(number: Any) -> Word:
     if isinstance(number, cutlass.TFloat32):  # 19 bits to MLIR's verifier, 32 in a register
         return Word(builtin.UnrealizedConversionCastOp([target], [value]).result)
     return Word(arith.BitcastOp(target, value).result)
+
+
+def in_registers(value: Any) -> Any:
+    """A copy of a `cutlass.Numeric` or a `TensorSSA`, as a tensor."""
+    if isinstance(value, cute.TensorSSA):
+        registers = cute.make_rmem_tensor(value.shape, value.dtype)
+        registers.store(value)
+    else:
+        registers = cute.make_rmem_tensor(1, type(value))
+        registers[0] = value
+    for use in registers.value.uses:
+        added(use.owner)
+    return registers
 
 
 def index(value: Any) -> Word | int:
@@ -111,8 +125,10 @@ def tma_facts(atom: Any) -> dict[str, str]:
     # The type leaves out the swizzle and the multicast. The op that made the atom has them, in
     # the host function; where several made atoms of this type, every candidate is named.
     swizzles, multicasts = set(), set()
-
-    def visit(op: Any) -> Any:
+    module = enclosing_function()
+    while module.parent is not None:
+        module = module.parent
+    for op in modules.walk(module):
         # The op is read as text: asking for an operand would have the DSL build ops around it.
         if "atom.make_non_exec" in op.name:
             source = op.get_asm(print_generic_op_form=True, use_local_scope=True)
@@ -121,12 +137,6 @@ def tma_facts(atom: Any) -> dict[str, str]:
                 multicast = re.search(r"num_multicast = (\d+)", source)
                 swizzles.add(swizzle[0] if swizzle else "none")
                 multicasts.add(multicast[1] if multicast else "1")
-        return ir.WalkResult.ADVANCE
-
-    module = enclosing_function()
-    while module.parent is not None:
-        module = module.parent
-    module.walk(visit)
     facts["swizzle"] = " or ".join(sorted(swizzles)) or "unknown"
     facts["multicast"] = " or ".join(sorted(multicasts)) or "unknown"
     return facts

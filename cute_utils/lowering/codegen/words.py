@@ -13,8 +13,17 @@ from typing import Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import arith, scf
 
-#: An attribute of the loops and inline PTX that we add, which are no waits of the kernel's own.
-ADDED = "cute_utils.added"
+_ADDED = "cute_utils.added"
+
+
+def added(made: Any) -> Any:
+    """Mark an op, or a value's op, as a tool's: it is no access or wait of the kernel's own."""
+    getattr(made, "owner", made).attributes[_ADDED] = ir.UnitAttr.get()
+    return made
+
+
+def is_added(op: Any) -> bool:
+    return _ADDED in op.attributes
 
 
 def integer_type(bits: int) -> Any:
@@ -130,8 +139,7 @@ def loop(count: Word | int) -> Iterator[Any]:
 
 def repeat_while(body: Callable[[], Word]) -> None:
     """Build a loop that runs `body` until the condition that it returns is false."""
-    op = scf.WhileOp([], [])
-    op.attributes[ADDED] = ir.UnitAttr.get()
+    op = added(scf.WhileOp([], []))
     with ir.InsertionPoint(op.before.blocks.append()):
         scf.ConditionOp(body().value, [])
     with ir.InsertionPoint(op.after.blocks.append()):

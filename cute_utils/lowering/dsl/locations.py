@@ -18,13 +18,13 @@ import cutlass
 from cutlass._mlir import ir
 from cutlass._mlir_helpers import op as dsl_ops
 
-from cute_utils.lowering.dsl import variables
+from cute_utils.frames import is_users
+from cute_utils.lowering.dsl import names, variables
 
-_LIBRARIES = frozenset(("cute_utils", "cutlass", "contextlib", "typing_extensions", "warnings"))
 # The DSL makes a function of the body of each staged loop and branch, and names it so.
 _BODY = re.compile(r"(loop_body|(\w+_)?(then|else|before|after)_block|(if|elif|while)_region)_\d+")
 # The DSL's functions that call the body of a kernel and of a host function.
-_ENTRIES = ("kernel_wrapper", "build_ir_module")
+_ENTRIES = (names.KERNEL_ENTRY, "build_ir_module")
 _MOST_LINES = 8
 _COLUMNS = 65535  # LLVM keeps 16 bits of a column
 
@@ -41,17 +41,22 @@ def _user_lines(frames: list[FrameType]) -> Iterator[tuple[str, int]]:
         in_body = _BODY.fullmatch(each.f_code.co_name) is not None
 
 
-def _user_frames(frame: FrameType | None) -> Iterator[FrameType]:
-    """The user's frames from `frame` outwards, as far as the kernel or host function."""
+def _user_frames(frame: FrameType | None) -> list[FrameType]:
+    """The user's frames from `frame` outwards, as far as the kernel or host function.
+
+    On the way it notes what the passes will name things by: their variables, and the kernel.
+    """
+    frames = []
     while frame is not None:
-        code = frame.f_code
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        # A docstring's example runs in its module's globals, but is the user's code.
-        if package not in _LIBRARIES or code.co_filename.startswith("<doctest"):
-            yield frame
-        elif code.co_name in _ENTRIES:
-            return
+        if is_users(frame):
+            frames.append(frame)
+        elif frame.f_code.co_name in _ENTRIES:
+            if frame.f_code.co_name == names.KERNEL_ENTRY:
+                names.note(frame)
+            break
         frame = frame.f_back
+    variables.remember(frames)
+    return frames
 
 
 def _column_for(line: int, calls: tuple[tuple[str, int], ...]) -> int:
@@ -75,9 +80,7 @@ def user_location() -> Any:
         return None
     if _given[-1] is not None:
         return _given[-1]
-    frames = list(_user_frames(sys._getframe(1)))
-    variables.remember(frames)
-    lines = list(islice(_user_lines(frames), _MOST_LINES))
+    lines = list(islice(_user_lines(_user_frames(sys._getframe(1))), _MOST_LINES))
     if not lines:
         return ir.Location.current
     callers = [ir.Location.file(*line, 0) for line in lines[1:-1]]

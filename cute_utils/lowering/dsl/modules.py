@@ -17,7 +17,7 @@ from cutlass._mlir import ir
 from cutlass.cutlass_dsl import CuTeDSL, CuteExperimentalDSL
 
 from cute_utils.blocks import WhileAnyIsOpen
-from cute_utils.lowering.dsl import variables
+from cute_utils.lowering.dsl import names, variables
 from cute_utils.lowering.dsl.locations import located_ops
 
 Pass = Callable[[Any], None]
@@ -130,7 +130,12 @@ def symbol(op: Any) -> str:
     return str(ir.StringAttr(op.attributes["sym_name"]).value)
 
 
-def walk(op: Any, *names: str) -> list[Any]:
+def name_of(kernel: Any) -> str:
+    """The name of a kernel's Python function, after that of its class if it has one."""
+    return names.of_symbol(symbol(kernel))
+
+
+def walk(op: Any, *kinds: str) -> list[Any]:
     """The ops in `op`, in the order of the text: those with one of these names, or else all.
 
     The list is complete before it is given, so the caller may add and erase ops as it goes.
@@ -138,7 +143,7 @@ def walk(op: Any, *names: str) -> list[Any]:
     found = []
 
     def visit(inner: Any) -> Any:
-        if not names or inner.name in names:
+        if not kinds or inner.name in kinds:
             found.append(inner)
         return ir.WalkResult.ADVANCE
 

@@ -9,9 +9,11 @@ from cutlass._mlir import ir
 from cutlass._mlir.dialects import cute as cute_ir
 from cutlass._mlir.dialects import llvm
 
+from cute_utils.lowering.codegen.words import integer_type
 from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.instrument import types
 from cute_utils.lowering.instrument.graph import Graph, Value, attribute, line_of, reading
+from cute_utils.lowering.instrument.numbers import iterator_of
 from cute_utils.simulator.notes import name_note
 
 ALLOCATIONS = ("cute.memref.alloca", "cute.memref.alloc_smem", "cute_nvgpu.arch.alloc_smem")
@@ -210,10 +212,7 @@ def _pipeline_barriers(graph: Graph, kernel: Any) -> list[Buffer]:
 
 def address_of(buffer: Buffer) -> Any:
     """Emit a buffer's shared address, as an `i32`, at a place that its base reaches."""
-    base = buffer.base.raw
-    if buffer.base.kind.startswith("!cute.memref"):
-        base = cute_ir.get_iter(base).value
-    return cute_ir.ptrtoint(ir.IntegerType.get_signless(32), base) + buffer.offset
+    return cute_ir.ptrtoint(integer_type(32), iterator_of(buffer.base.raw)) + buffer.offset
 
 
 def naming() -> contextlib.AbstractContextManager[None]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from cutlass._mlir import ir
 
-from cute_utils.lowering.codegen.memory import is_own_access
+from cute_utils.lowering.codegen.words import is_added
 from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.dsl.locations import places
 from cute_utils.lowering.instrument.assumptions import check_assumptions
@@ -49,7 +49,7 @@ def _instrument(add: Add, remark: Callable[[str], None], module: Any) -> None:
             add("layout", f"{line_of(op)} {message}", places(op))
         check_assumptions(numbers, writer, where)
         for ops in bodies:
-            if unknown := list(filterfalse(is_own_access, check_bounds(provenance, where, ops))):
+            if unknown := list(filterfalse(is_added, check_bounds(provenance, where, ops))):
                 remark(_not_traced(unknown))
         check_host_wraps(provenance)
         writer.finish()

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
+from cute_utils.lowering.codegen.words import integer_type
 from cute_utils.lowering.dsl.locations import located_ops
 from cute_utils.lowering.instrument.graph import Value, attributes, function_of
 from cute_utils.lowering.instrument.numbers import Numbers
@@ -49,23 +50,19 @@ class Finding(NamedTuple):
         return {value for each in numbers + self.negative + self.unless for value in each.anchors}
 
 
-def _integer(width: int) -> Any:
-    return ir.IntegerType.get_signless(width)
-
-
 def _arith(name: str, width: int, *operands: Any, **named: Any) -> Any:
-    made = ir.Operation.create(f"arith.{name}", [_integer(width)], list(operands), named)
+    made = ir.Operation.create(f"arith.{name}", [integer_type(width)], list(operands), named)
     return made.result
 
 
 def _constant(value: int) -> Any:
     return _arith(
-        "constant", 64, value=ir.IntegerAttr.get(_integer(64), (value + 2**63) % 2**64 - 2**63)
+        "constant", 64, value=ir.IntegerAttr.get(integer_type(64), (value + 2**63) % 2**64 - 2**63)
     )
 
 
 def _compare(predicate: int, value: Any) -> Any:
-    how = ir.IntegerAttr.get(_integer(64), predicate)
+    how = ir.IntegerAttr.get(integer_type(64), predicate)
     return _arith("cmpi", 1, value, _constant(0), predicate=how)
 
 
@@ -116,7 +113,7 @@ class Writer:
             imported = self._imported.setdefault(function, {})
             if atom not in imported:
                 block = function.regions[0].blocks[0]
-                imported[atom] = block.add_argument(_integer(64), function.location)
+                imported[atom] = block.add_argument(integer_type(64), function.location)
             made = imported[atom]
         emitted[atom] = _widened(made)
         return emitted[atom]
@@ -126,7 +123,7 @@ class Writer:
             return _arith("trunci", 32, *operands)
         if atom.kind == "hidden":
             move = "mov.b64 $0, $1;"
-            return llvm.inline_asm(_integer(64), operands, move, "=l,l", has_side_effects=True)
+            return llvm.inline_asm(integer_type(64), operands, move, "=l,l", has_side_effects=True)
         if atom.kind == "choose":
             return _arith("select", 64, _compare(_SLT, operands[0]), *operands[1:])
         if all(each.within((2 * INT32[0], 2 * INT32[1])) for each in atom.operands[:1]) and (
@@ -169,7 +166,7 @@ class Writer:
         for kernel, imported in self._imported.items():
             launch = self._graph.launches[kernel]
             inputs = ir.FunctionType(ir.TypeAttr(kernel.attributes["function_type"]).value).inputs
-            signature = ir.FunctionType.get([*inputs, *[_integer(64)] * len(imported)], [])
+            signature = ir.FunctionType.get([*inputs, *[integer_type(64)] * len(imported)], [])
             kernel.attributes["function_type"] = ir.TypeAttr.get(signature)
             if "arg_attrs" in kernel.attributes:
                 plain = [ir.DictAttr.get({})] * len(imported)

@@ -13,7 +13,7 @@ from typing import Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
-from cute_utils.lowering.codegen.words import ADDED, Word, integer_type
+from cute_utils.lowering.codegen.words import Word, added, integer_type
 from cute_utils.lowering.dsl import modules
 
 #: The attribute that holds the text of each kind of inline PTX.
@@ -34,15 +34,8 @@ def emit(text: str, **inputs: Word | int) -> None:
             if isinstance(value, Word):
                 values.append(value.resize(32).value)
     # The DSL gives each further line of the text the next line of the user's file.
-    op = llvm.InlineAsmOp(
-        None, values, " ".join(text.split()), ",".join("r" * len(values)), has_side_effects=True
-    )
-    op.attributes[ADDED] = ir.UnitAttr.get()
-
-
-def is_ours(op: Any) -> bool:
-    """Whether this is a loop or some inline PTX that we have added."""
-    return ADDED in op.attributes
+    text, constraints = " ".join(text.split()), ",".join("r" * len(values))
+    added(llvm.InlineAsmOp(None, values, text, constraints, has_side_effects=True))
 
 
 def text_of(op: Any) -> str:
@@ -74,7 +67,7 @@ def ended_state(barrier: Word) -> Word:
     """End the mbarrier at a shared address, and give its 64 bits. A load alone gives 0."""
     text = "mbarrier.inval.shared::cta.b64 [$1]; ld.volatile.shared.u64 $0, [$1];"
     state = llvm.inline_asm(integer_type(64), [barrier.value], text, "=l,r", has_side_effects=True)
-    return Word(state)
+    return Word(added(state))
 
 
 def _constraint(kind: Any) -> str:

@@ -9,7 +9,7 @@ from typing import Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import scf
 
-from cute_utils.lowering.codegen.words import Word
+from cute_utils.lowering.codegen.words import Word, is_added
 from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.waits import assembly
 
@@ -27,7 +27,7 @@ def _defines_names(op: Any) -> bool:
     text, count = assembly.text_of(op), 1
     while count:
         text, count = _INNER_SCOPE.subn(" ", text)
-    return not assembly.is_ours(op) and _DEFINITION.search(text) is not None
+    return not is_added(op) and _DEFINITION.search(text) is not None
 
 
 def can_split(kernel: Any) -> bool:

@@ -14,7 +14,7 @@ from typing import Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
-from cute_utils.lowering.codegen.words import Word, integer_type
+from cute_utils.lowering.codegen.words import Word, integer_type, is_added
 from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.waits import assembly, flow
 from cute_utils.lowering.waits.assembly import Assembly, Statement
@@ -189,7 +189,7 @@ def _loop_kind(loop: Any) -> str | None:
     """What a loop waits for, if it does nothing but read memory or the clock until that changes."""
     kinds = set()
     for op in modules.walk(loop):
-        if assembly.is_ours(op):
+        if is_added(op):
             continue
         if op.name in assembly.TEXT:
             names = [statement.opcode for statement in Assembly(op).statements]
@@ -222,12 +222,12 @@ def syncs_in(module: Any, kernel: Any) -> list[Sync]:
     loops = []
     for op in modules.walk(kernel):
         if op.name in assembly.TEXT:
-            found += [] if assembly.is_ours(op) else _in_assembly(op)
+            found += [] if is_added(op) else _in_assembly(op)
         elif op.name.startswith(("nvvm.", "gpu.")):
             found += _as_op(op)
         elif op.name == "scf.while":
             loops.append(op)
-            if not assembly.is_ours(op) and (kind := _loop_kind(op)):
+            if not is_added(op) and (kind := _loop_kind(op)):
                 found.append(Sync(op, kind, "wait", flow.lines(op)))
     for loop in reversed(loops):  # inner loops first
         inside = [each for each in found if each.kind == "mbarrier" and flow.is_in(each.op, loop)]

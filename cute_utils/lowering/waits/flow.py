@@ -46,6 +46,10 @@ def lines(op: Any) -> tuple[tuple[str, int], ...]:
     )
 
 
+def _spelling(op: Any) -> str:
+    return str(assembly.text_of(op) if op.name in assembly.TEXT else op.name)
+
+
 def hoist(wait: Any) -> None:
     """Move a WGMMA wait above the user's statement before it, if that one only computes."""
     depth, statement, first = len(places(wait)), None, wait
@@ -56,8 +60,7 @@ def hoist(wait: Any) -> None:
             if line != statement:
                 break
         for inner in modules.walk(op):
-            text = assembly.text_of(inner) if inner.name in assembly.TEXT else inner.name
-            if re.search(r"mma|gemm|bar|copy|cp\.", text):
+            if re.search(r"mma|gemm|bar|copy|cp\.", _spelling(inner)):
                 return
         first = op
     if first is not wait:
@@ -113,6 +116,17 @@ def is_among_arithmetic(op: Any) -> bool:
     """Whether the nearest loop around an op also computes with floats, outside its MMAs."""
     loop = next((each for each in ancestors(op) if each.name in modules.LOOPS), None)
     return loop is not None and any(_FLOATING.match(each.name) for each in modules.walk(loop))
+
+
+def within_wgmma_groups(kernel: Any) -> set[Any]:
+    """The ops that come between a WGMMA fence and the next commit, in a kernel's text."""
+    found, is_open = set(), False
+    for op in modules.walk(kernel):
+        if edges := re.findall(r"wgmma\.(fence|commit)", _spelling(op)):
+            is_open = edges[-1] == "fence"
+        elif is_open:
+            found.add(op)
+    return found
 
 
 def checkpoints(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import math
 import re
 import warnings
@@ -13,7 +12,6 @@ from cutlass._mlir.passmanager import PassManager
 
 from cute_utils.lowering.codegen.words import Word
 from cute_utils.lowering.dsl import modules
-from cute_utils.lowering.dsl.locations import places
 from cute_utils.lowering.instrument.graph import reading
 from cute_utils.lowering.waits import assembly, flow
 from cute_utils.lowering.waits.finding import Sync, syncs_in
@@ -70,17 +68,6 @@ def with_syncs(module: Any, *, warn: bool = True) -> Iterator[tuple[Any, list[Sy
                 warnings.warn_explicit(message, RuntimeWarning, *(sync.places or [("?", 0)])[0])
         if function in kernels:
             yield function, reached
-
-
-def name_of(kernel: Any) -> str:
-    """The name of a kernel's Python function, after that of its class if it has one."""
-    symbol = modules.symbol(kernel)
-    for file, line in places(kernel)[:1]:
-        source = "".join(linecache.getlines(file)[line - 1 :])
-        if (found := re.search(r"def (\w+)", source)) and f"_{found[1]}" in symbol:
-            owner = kernel.location.name_str if kernel.location.is_a_name() else found[1]
-            return found[1] if owner in (found[1], "<module>") else f"{owner}.{found[1]}"
-    return symbol
 
 
 def most_warps(kernel: Any) -> int:

@@ -21,6 +21,8 @@ _REGISTERS, _FRAME = 0x2F, 0x11
 # QGMMA, and WARPGROUP.DEPBAR.
 _GMMA, _OPCODE = range(0x1F0, 0x1F4), 0x1FF
 _WAIT, _WAIT_BITS = 0x8000_0000_09C5, 0x8000_0000_0FFF
+# It marks a `%` for a warning of DSL 4.9's, which no handler of diagnostics sees.
+_WARNS_DIRECTLY = "divmod_migration"
 
 
 class Resources(NamedTuple):
@@ -58,6 +60,9 @@ class ModuleCopy:
                 # The DSL has shown this module's warnings already.
                 with ir.Location.unknown(), context.attach_diagnostic_handler(_is_no_error):
                     module = ir.Module.parse(self.text)
+                    for op in modules.walk(module.operation):
+                        if _WARNS_DIRECTLY in op.attributes:
+                            del op.attributes[_WARNS_DIRECTLY]
                     passes.run(module.operation)
                 cubins = [path.read_bytes() for path in Path(folder).glob("*.cubin")]
             self._kernels = {k: v for cubin in cubins for k, v in read_cubin(cubin).items()}

@@ -12,6 +12,7 @@ from cute_utils.sites.source import Caller
 from cute_utils.sites.text import fstrings
 from cute_utils.sites.text.describe import describe
 from cute_utils.sites.text.specs import C_CONVERSION, parse_spec
+from cute_utils.wording import counted
 
 _TOKEN = re.compile(
     r"(?P<escaped>\{\{|\}\}|%%)"
@@ -33,13 +34,12 @@ def parse_format(text: str, count: int) -> list[str | Hole]:
 
     A brace or a `%` that starts no field is text.
     """
-    parts = _scan(text, "% ")
+    parts = _scan(text, spaced=True)
     if _needed(parts) != count:  # "50% done" holds C's `% d` only if a value is given for it
-        plain = _scan(text, "")
+        plain = _scan(text, spaced=False)
         if _needed(plain) != count:
-            needed = _needed(plain)
             raise ValueError(
-                f"the format {text!r} takes {needed} value{'s' * (needed != 1)}, and {count} "
+                f"the format {text!r} takes {counted(_needed(plain), 'value')}, and {count} "
                 f"{'was' if count == 1 else 'were'} given. Write %%, {{{{ and }}}} for the signs."
             )
         parts = plain
@@ -53,7 +53,7 @@ def _needed(parts: list[str | Hole]) -> int:
     return max((part.position + 1 for part in parts if isinstance(part, Hole)), default=0)
 
 
-def _scan(text: str, spaced: str) -> list[str | Hole]:
+def _scan(text: str, *, spaced: bool) -> list[str | Hole]:
     parts: list[str | Hole] = []
     end = automatic = 0
     numbered = False

@@ -267,11 +267,7 @@ def in_a_tensor(value: Any) -> Any:
     from cute_utils.lowering.codegen import values as dsl
 
     number = dsl.staged_scalar(value)
-    if number is None:
-        return value
-    registers = dsl.cute.make_rmem_tensor(1, type(number))
-    registers[0] = number
-    return registers
+    return value if number is None else dsl.in_registers(number)
 
 
 def source_of(value: Any) -> Source | None:
@@ -290,9 +286,7 @@ def source_of(value: Any) -> Source | None:
         memory = replace(memory, address=lambda: int(value.data_ptr))
         return _plain_source(memory, value.shape, value.stride)
     if isinstance(value, dsl.cute.TensorSSA):
-        registers = dsl.cute.make_rmem_tensor(value.shape, value.dtype)
-        registers.store(value)
-        return _from_traced(registers)
+        return _from_traced(dsl.in_registers(value))
     if isinstance(value, dsl.cute.Tensor) and not dsl.is_coordinate_tensor(value):
         return _from_traced(value)
     return None

@@ -49,12 +49,12 @@ def add_timeouts(module: Any) -> None:
 def _instrument(op: Any, timed: list[Sync], syncs: list[Sync], timeout_ms: float) -> None:
     if len(timed) >= 2**notes.SITE_BITS:
         raise CuteUtilsError(
-            f"{kernels.name_of(op)} has {len(timed)} waits, and time-outs can tell apart "
+            f"{modules.name_of(op)} has {len(timed)} waits, and time-outs can tell apart "
             f"{2**notes.SITE_BITS - 1}. Unroll its loops less."
         )
     names = kernels.barrier_names(op)
     kernel = notes.Kernel(
-        kernels.name_of(op),
+        modules.name_of(op),
         tuple(
             notes.Wait(each.kind, each.places, each.own_timeout_ms or timeout_ms, each.count)
             for each in timed

@@ -5,14 +5,16 @@ WGMMAs with arithmetic, as attention does, has two troubles:
 
 - It runs up to a tenth slower. So such a kernel gets its body twice, and in a large grid only some
   blocks run the copy with probes.
-- It may run out of registers, whereupon ptxas serialises its WGMMAs. So it is compiled on trial,
-  by each of `_PLANS` in turn.
+- It may run out of registers, whereupon ptxas serialises its WGMMAs. A probe between a WGMMA's
+  fence and its commit can do that to any kernel. So these are compiled on trial, by each of
+  `_PLANS` in turn.
 """
 
 from __future__ import annotations
 
 import hashlib
 from dataclasses import replace
+from itertools import compress
 from typing import Any, NamedTuple
 
 from cute_utils import blocks
@@ -30,9 +32,10 @@ from cute_utils.watch.profiles import layout, placing
 from cute_utils.watch.profiles.layout import Kernel, Probe
 from cute_utils.watch.profiles.writing import REGISTERS, Writer
 
-#: What becomes of the WGMMA waits among arithmetic: they are probed where they are, or moved above
-#: the statement before them as ptxas would have done, or left alone.
-_PLANS = ("probe", "hoist", "leave")
+#: Every wait is probed where it is; or those within a group of WGMMAs are spared; or the WGMMA
+#: waits among arithmetic also move above the statement before them, as ptxas would have had it; or
+#: they too are left alone.
+_PLANS = ("probe", "spare", "hoist", "leave")
 _LARGEST_WHOLE_GRID, _ONE_BLOCK_IN = 256, 8
 _GOLDEN = 0x9E3779B9
 
@@ -50,6 +53,18 @@ class _Settings(NamedTuple):
 
 def _delicate(syncs: list[Sync]) -> list[Sync]:
     return [each for each in syncs if each.kind == "WGMMA" and flow.is_among_arithmetic(each.op)]
+
+
+def _within_groups(kernel: Any, syncs: list[Sync]) -> list[Sync]:
+    within = flow.within_wgmma_groups(kernel)
+    return [each for each in syncs if each.form != "arrive" and each.op in within]
+
+
+def _plans_to_try(found: list[tuple[Any, list[Sync]]]) -> list[str]:
+    """Those that differ for these kernels."""
+    spares = any(_within_groups(*each) for each in found)
+    is_delicate = any(_delicate(syncs) for _, syncs in found)
+    return list(compress(_PLANS, (True, spares, is_delicate, is_delicate)))
 
 
 def _is_probed(timeline: Selector | None) -> Word:
@@ -71,12 +86,12 @@ def _instrument(module: Any, plan: str, settings: _Settings) -> list[Kernel]:
             body, bare_body = copies.split(op, lambda: _is_probed(timeline))
         for sync in delicate if plan == "hoist" else ():
             flow.hoist(sync.op)
-        left = delicate if plan == "leave" else []
+        left = _within_groups(op, syncs) * (plan != "probe") + delicate * (plan == "leave")
         measured = placing.measured_waits([each for each in syncs if each not in left])
         probes, in_registers = placing.probes_of(body, measured, syncs, arrays)
         probes += [Probe(edge.kind, flow.lines(edge.op), edge.name) for edge in edges]
         kernel = Kernel(
-            kernels.name_of(op),
+            modules.name_of(op),
             modules.symbol(op),
             tuple(probes),
             unmeasured=tuple(each.places for each in left),
@@ -107,14 +122,14 @@ def _serialises(kernel: Kernel) -> bool:
     return bool(with_probes and not kernel.bare.resources(kernel.symbol).serialised)
 
 
-def _choose_plan(module: Any, settings: _Settings, on_trial: bool) -> tuple[str, list[Kernel]]:
+def _choose_plan(module: Any, settings: _Settings, plans: list[str]) -> tuple[str, list[Kernel]]:
     tried = []
-    for plan in _PLANS:
+    for plan in plans:
         trial = module.operation.clone()
         made, probed = _instrument(trial, plan, settings), ModuleCopy(trial)
         trial.operation.erase()
         tried.append((plan, made := [replace(kernel, probed=probed) for kernel in made]))
-        if not (on_trial and any(map(_serialises, made))):
+        if len(plans) == 1 or not any(map(_serialises, made)):
             return tried[-1]
     return tried[0]
 
@@ -130,7 +145,7 @@ def add_probes(module: Any) -> None:
     if key not in _known:
         offset = sum((each.size for each in layout.kernels), boards.SUMS)
         settings = _Settings(timeline, every_block, base, offset, bare)
-        _known[key] = _choose_plan(module, settings, any(_delicate(syncs) for _, syncs in found))
+        _known[key] = _choose_plan(module, settings, _plans_to_try(found))
         layout.kernels += _known[key][1]
     plan, (first, *_) = _known[key]
     settings = _Settings(timeline, every_block, base, first.offset, first.bare)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import groupby
 from pathlib import PurePath
 from typing import NamedTuple
 
@@ -199,8 +200,8 @@ class KernelProfile:
             cycles = self._rows[:, [layout.CYCLES, layout.BARE_CYCLES]].max(axis=0).tolist()
             longer = cycles[0] / self.measured_blocks / (cycles[1] / bare) - 1
             return (
-                f"{longer * self.measured_blocks / self.blocks:.1%} of the kernel's time (the "
-                f"measured blocks took {longer:+.1%} against the others)"
+                f"at least {max(longer, 0) * self.measured_blocks / self.blocks:.1%} of the "
+                f"kernel's time (the measured blocks took {longer:+.1%} against the others)"
             )
         longest = max(role.ns for role in self.roles)
 
@@ -227,10 +228,12 @@ class KernelProfile:
         return text
 
     def _unmeasured(self) -> Iterator[str]:
-        for places in dict.fromkeys(self._kernel.unmeasured):
+        for _, group in groupby(sorted(set(self._kernel.unmeasured)), lambda places: places[:1]):
+            first, *others = group
+            more = f", and with {counted(len(others), 'other caller')}" if others else ""
             yield (
                 f"  Not measured, as a probe would serialise the WGMMAs: the wait at "
-                f"{callers([('', 0), *places])}."
+                f"{callers([('', 0), *first])}{more}."
             )
 
     def _lines(self, role: Role) -> Iterator[str]:

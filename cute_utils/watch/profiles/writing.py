@@ -169,7 +169,8 @@ class Writer:
         """`times` puts the event's start in `cu_0`, and leaves its end in `cu_now`."""
         if not self._kernel.has_timeline:
             return ""
-        return f"""{{ .reg .b32 cu_0; .reg .b64 cu_a; .reg .pred cu_p;
+        return f"""{{ .reg .b32 cu_0, cu_1, cu_2; .reg .b64 cu_a; .reg .pred cu_p;
             setp.ne.u32 cu_p, cu_next, 0; {times} {boards.address(self._base, "cu_a", "cu_next")}
-            @cu_p st.global.v2.u32 [cu_a], {{{site}, cu_0}}; @cu_p st.global.u64 [cu_a+8], cu_now;
+            mov.b64 {{cu_1, cu_2}}, cu_now;
+            @cu_p st.global.v4.u32 [cu_a], {{{site}, cu_0, cu_1, cu_2}};
             @cu_p add.u32 cu_next, cu_next, {EVENT_BYTES}; }}"""

@@ -11,7 +11,7 @@ import pytest
 from cutlass.cute.experimental import iket
 
 import cute_utils as cu
-from cute_utils.watch.profiles import layout
+from cute_utils.watch.profiles import layout, probing
 from examples import hopper_gemm
 from examples.device_arrays import why_no_hopper
 from tests import planting
@@ -295,3 +295,31 @@ def test_what_a_profile_lacks_is_said(tmp_path):
         cu.profile(0)
     with pytest.raises(TypeError, match="name is a string"), cu.span(3):
         pass
+
+
+def test_a_wait_whose_probe_would_serialise_the_wgmmas_is_left_out_and_listed(monkeypatch):
+    # ptxas does this only to far larger kernels, so its verdict is stood in for.
+    monkeypatch.setattr(probing, "_serialises", lambda k: any(p.name == "2" for p in k.probes))
+    turns = planting.after(
+        "        warpgroup.fence()",
+        "if cu.warpgroup_index() == 1:",
+        "    cute.arch.barrier(barrier_id=1, number_of_threads=128)",
+        "else:",
+        "    cute.arch.barrier(barrier_id=2, number_of_threads=128)",
+    )
+    a = np.ones((128, 256), np.float16)
+    with cu.profile() as profile:
+        assert (planting.edited(turns)(a, a.T) == 256).all()
+    assert str(profile).count("Not measured, as a probe would serialise") == 2
+    assert set(profile.stalls["barrier"]) == {"", "ring.full", "ring.empty"}
+    assert (profile.stalls["kind"] == "WGMMA").sum() == 2
+
+
+def test_the_compilers_warnings_are_not_repeated_for_a_profile(capfd):
+    def body(a):
+        a[0] = a[1] % a[2]
+        cute.arch.sync_threads()
+
+    profile = profiled(body, np.ones(3, np.int32))
+    capfd.readouterr()
+    assert "registers" in str(profile) and capfd.readouterr().err == ""

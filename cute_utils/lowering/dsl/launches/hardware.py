@@ -21,8 +21,8 @@ from cute_utils.simulator import h100
 ARCHITECTURE = "sm_90a"
 L2_BYTES = 50 << 20
 
-#: The answers to cudaDeviceGetAttribute, by the attribute's number.
-ATTRIBUTES = {
+# The answers to cudaDeviceGetAttribute, by the attribute's number.
+_ATTRIBUTES = {
     1: h100.MOST_THREADS,
     8: 48 << 10,  # shared memory of a block that has not asked for more
     10: 32,  # threads of a warp
@@ -48,15 +48,16 @@ def has_gpu() -> bool:
 
 
 def _active_clusters(_: object, cluster_size: int, stream: object = None) -> int:
-    if not 1 <= cluster_size <= h100.MOST_CLUSTER_BLOCKS:
-        raise ValueError(f"A cluster has from 1 to 16 blocks; got {cluster_size}.")
+    if not 1 <= cluster_size <= (most := h100.MOST_CLUSTER_BLOCKS):
+        raise ValueError(f"A cluster has from 1 to {most} blocks; got {cluster_size}.")
     return h100.MULTIPROCESSORS // cluster_size
 
 
-def _attribute(attribute: Any, device_id: int = 0) -> int:
-    if int(attribute) not in ATTRIBUTES:
-        raise UnsupportedError(f"With no GPU, there is no answer for {attribute!r}.")
-    return ATTRIBUTES[int(attribute)]
+def device_attribute(attribute: Any, device_id: int = 0) -> int:
+    """What cudaDeviceGetAttribute answers."""
+    if int(attribute) not in _ATTRIBUTES:
+        raise UnsupportedError(f"The simulator has no value for device attribute {attribute!r}.")
+    return _ATTRIBUTES[int(attribute)]
 
 
 _HARDWARE_INFO = {
@@ -68,7 +69,7 @@ _HARDWARE_INFO = {
 _DRIVER_HELPERS: dict[str, Any] = {
     "initialize_cuda_context": lambda *args, **kwargs: None,
     "get_compute_capability_major_minor": lambda *args, **kwargs: (9, 0),
-    "get_device_attribute": _attribute,
+    "get_device_attribute": device_attribute,
     "default_stream": lambda: CUstream(0),
     "stream_create": lambda *args, **kwargs: CUstream(0),
     "stream_sync": lambda stream: None,

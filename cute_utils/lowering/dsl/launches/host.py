@@ -124,9 +124,7 @@ class _Runtime:
         result[0] = len(self.kernels)
 
     def _device_attribute(self, result: Any, attribute: int) -> None:
-        if attribute not in hardware.ATTRIBUTES:
-            raise UnsupportedError(f"The simulator has no value for device attribute {attribute}.")
-        result[0] = hardware.ATTRIBUTES[attribute]
+        result[0] = hardware.device_attribute(attribute)
 
     def _occupancy(self, result: Any, _kernel: int, threads: int, shared_bytes: int) -> None:
         result[0] = h100.resident_blocks(threads, shared_bytes)

@@ -11,6 +11,7 @@ from cutlass._mlir import ir
 from cutlass._mlir.dialects import arith, vector
 from cutlass.cute.tensor import _Tensor
 
+from cute_utils.lowering.codegen.words import is_added
 from cute_utils.lowering.instrument import types
 from cute_utils.lowering.instrument.graph import Value, attribute
 from cute_utils.lowering.instrument.polynomials import Atom, Poly, poly
@@ -60,7 +61,7 @@ def accesses(provenance: Provenance, op: Any) -> Iterator[Access]:
                 yield from _whole(provenance, "reads", each, None)
     elif found := _THROUGH_POINTER.match(name):
         yield from _through_pointer(provenance, op, found[1])
-    elif name in assembly.TEXT and not assembly.is_ours(op):
+    elif name in assembly.TEXT and not is_added(op):
         yield from _assembly(provenance, op)
     elif name.startswith("lir.") and re.search("copy|load|store|dot", name):
         yield Access("touches", None)
