@@ -85,24 +85,24 @@ def run_host(body, *args):
     _host(body, (cutlass.Int32(0), *given))
 
 
-def _launch_shape(grid, block, cluster):
+def _launch_shape(grid, block, cluster=None, smem=None):
     dims = {"grid": grid, "block": block} | ({"cluster": cluster} if cluster else {})
-    return tuple((name, (*cu.wrap(dim), 1, 1)[:3]) for name, dim in dims.items())
+    return (*((name, (*cu.wrap(dim), 1, 1)[:3]) for name, dim in dims.items()), ("smem", smem))
 
 
-def run_kernel(body, *args, grid=1, block=1, cluster=None):
+def run_kernel(body, *args, grid=1, block=1, cluster=None, smem=None):
     """Launch `body` on the card or else the simulator, and give what each array then holds."""
     given = [DeviceArray(a) if isinstance(a, np.ndarray) else a for a in args]
     tensors = tuple(a.tensor if isinstance(a, DeviceArray) else a for a in given)
     with hopper():
-        _launch(body, _launch_shape(grid, block, cluster), (cutlass.Int32(0), *tensors))
+        _launch(body, _launch_shape(grid, block, cluster, smem), (cutlass.Int32(0), *tensors))
     return [a.numpy() for a in given if isinstance(a, DeviceArray)]
 
 
 def kernel_ptx(body, shape=(64, 64), dtype=cutlass.Float32):
     """The PTX of a kernel that calls `body` with one tensor in global memory."""
     tensor = make_fake_compact_tensor(dtype, shape, assumed_align=16)
-    return compile_to_ptx(_launch, body, _launch_shape(2, 128, None), (cutlass.Int32(0), tensor))
+    return compile_to_ptx(_launch, body, _launch_shape(2, 128), (cutlass.Int32(0), tensor))
 
 
 def printed(run, *args, **options):

@@ -14,10 +14,10 @@ import pytest
 
 import cute_utils as cu
 from cute_utils.cli import main
-from tests.harness import ROOT, recorded, run_host
+from tests.harness import ROOT, recorded, run_host, run_python
 from tests.layout.test_pasting import COPY, MMA
 
-COMMANDS = ["show", "draw", "eval", "explain", "owners", "banks", "coalescing", "tma", "log"]
+COMMANDS = "show draw eval explain owners banks coalescing tma log diff".split()
 
 
 @pytest.fixture(scope="module")
@@ -54,11 +54,6 @@ def run(logs, monkeypatch, capsys):
         return status, *capsys.readouterr()
 
     return run
-
-
-def python(*args, **options):
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    return subprocess.run([sys.executable, *args], env=environment, text=True, **options)
 
 
 @pytest.mark.parametrize(
@@ -187,7 +182,7 @@ def test_a_tile_prints_whole(run):
 def test_a_command_runs_without_what_it_does_not_need(run, logs, line, missing):
     script = f"import sys, runpy; sys.modules.update(dict.fromkeys({missing.split()}));"
     script += "runpy.run_module('cute_utils', run_name='__main__')"
-    done = python("-c", script, *line.split(), cwd=logs, capture_output=True)
+    done = run_python("-c", script, *line.split(), cwd=logs)
     assert (done.returncode, done.stdout, done.stderr) == run(line)
     assert done.returncode == 0
 
@@ -195,7 +190,8 @@ def test_a_command_runs_without_what_it_does_not_need(run, logs, line, missing):
 def test_a_reader_that_has_gone_causes_no_traceback():
     reading, writing = os.pipe()
     os.close(reading)
-    done = python("-m", "cute_utils", "show", "8:1", stdout=writing, stderr=subprocess.PIPE)
+    command = [sys.executable, "-m", "cute_utils", "show", "8:1"]
+    done = subprocess.run(command, cwd=ROOT, stdout=writing, stderr=subprocess.PIPE, text=True)
     os.close(writing)
     assert (done.returncode, done.stderr) == (141, "")
 

@@ -40,11 +40,14 @@ def test_the_version_is_a_release_number():
     assert re.fullmatch(r"\d+\.\d+\.\d+", cu.__version__)
 
 
-def test_importing_loads_neither_the_dsl_nor_numpy():
-    code = (
-        "import sys, cute_utils as cu; cu.block(0); print({'cutlass', 'numpy'} & set(sys.modules))"
-    )
-    assert run_python("-c", code).stdout == "set()\n"
+def test_static_calls_load_neither_the_dsl_nor_numpy():
+    code = """
+import sys, cute_utils as cu
+cu.block(0); cu.product((True, 2)); cu.find((None, 1), 1); cu.depth((None,)); cu.crd2idx(9, (2, 2))
+print(cu.size(cu.logical_divide(cu.parse("(4,8):(8,1)"), (2, 2))))
+print({"cutlass", "numpy"} & set(sys.modules))
+"""
+    assert run_python("-c", code).stdout == "32\nset()\n"
 
 
 def test_no_module_of_the_algebra_loads_the_dsl_as_it_is_imported():

@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 import cute_utils as cu
-from tests.device.launching import run
+from tests.harness import run_kernel
 
 
-@cute.kernel
+@cute.jit
 def count(cells, coords):
     inner = cute.make_tensor(cells.iterator + 32, cute.make_layout((3, (2, 2))))
     cu.atomic_add(inner, (coords[0], coords[1]), 1)
@@ -18,7 +18,7 @@ def count(cells, coords):
 
 def counted(row, column):
     with cu.configure(debug="bounds"):
-        return run(count, np.zeros(64, np.int32), np.array([row, column]))[0]
+        return run_kernel(count, np.zeros(64, np.int32), np.array([row, column]))[0]
 
 
 def test_the_first_and_last_elements_are_inside():

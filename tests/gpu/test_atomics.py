@@ -11,8 +11,8 @@ from cutlass import Float32, Int32, Int64, Uint32
 
 import cute_utils as cu
 from examples.device_arrays import DeviceArray
-from tests.device.launching import run
 from tests.device.scalars import ATOMICS, FLOATS, SHUFFLED, bits, canonical, edges, types
+from tests.harness import run_kernel
 
 N = 1024
 RULES = {
@@ -150,9 +150,8 @@ def test_follows_its_rule_at_the_limits_and_under_contention(op, name):
         cells, slots, compares, values = inputs = contended(op, name)
         final, olds = ours(op, name, shared, *inputs)
         news = updated(op, olds, compares, values)
-        for cell in range(
-            3
-        ):  # each value that a cell held was seen by one thread, or is still there
+        # Each value that a cell held was seen by one thread, or is still there.
+        for cell in range(3):
             held = [bits(cells)[cell], *bits(news)[slots == cell]]
             assert sorted(held) == sorted([bits(final)[cell], *bits(olds)[slots == cell]])
         np.testing.assert_array_equal(bits(final)[3:], bits(cells)[3:])
@@ -177,7 +176,7 @@ def test_equals_cupy(op, name):
 
 
 def test_the_memorys_type_decides_and_not_the_values():
-    @cute.kernel
+    @cute.jit
     def kernel(floats, unsigned, wide):
         minus_one = cu.laneid() - 1
         cu.atomic_add(floats, 0, 1)
@@ -192,7 +191,7 @@ def test_the_memorys_type_decides_and_not_the_values():
         cu.atomic_add(cute.recast_tensor(wide, cutlass.Uint64), 4, minus_one)
 
     arrays = np.ones(3, np.float32), np.full(2, 2**31, np.uint32), np.zeros(5, np.int64)
-    floats, unsigned, wide = run(kernel, *arrays)
+    floats, unsigned, wide = run_kernel(kernel, *arrays)
     assert floats.tolist() == [2, 0, 2**32]
     assert unsigned.tolist() == [2**31, 1]
     assert wide.tolist() == [-1, 2**32 - 1, 1 - 2**32, -(2**63), -1]
@@ -202,7 +201,7 @@ def test_the_memorys_type_decides_and_not_the_values():
 def test_a_value_of_any_type_is_rounded_to_a_float_tensors(name):
     dtype, numpy_type = types(name)
 
-    @cute.kernel
+    @cute.jit
     def kernel(raw, three):
         cells = cute.recast_tensor(raw, dtype)
         for i, source in enumerate(SHUFFLED):
@@ -210,7 +209,7 @@ def test_a_value_of_any_type_is_rounded_to_a_float_tensors(name):
         cu.atomic_sub(cells, len(SHUFFLED), 0.1)
 
     cells = np.zeros(len(SHUFFLED) + 1, numpy_type)
-    result = run(kernel, bits(cells), np.array([3], np.int32))[0]
+    result = run_kernel(kernel, bits(cells), np.array([3], np.int32))[0]
     np.testing.assert_array_equal(result, bits(np.array([3] * len(SHUFFLED) + [-0.1], numpy_type)))
 
 
@@ -228,7 +227,7 @@ def test_reaches_the_element_that_indexing_reads_in_any_layout():
             cute.make_tensor(cute.recast_ptr(pointer, cute.make_swizzle(3, 4, 3)), rows),
         ]
 
-    @cute.kernel
+    @cute.jit
     def kernel(cells, seen):
         i = cu.thread_index()
         for space in cutlass.range_constexpr(2):
@@ -242,14 +241,14 @@ def test_reaches_the_element_that_indexing_reads_in_any_layout():
                 seen[space, v, i] = view[i]
                 cu.syncthreads()
 
-    _, seen = run(
-        kernel, np.zeros(256, np.int32), np.zeros((2, 5, 256), np.int32), block=(256, 1, 1)
+    _, seen = run_kernel(
+        kernel, np.zeros(256, np.int32), np.zeros((2, 5, 256), np.int32), block=256
     )
     np.testing.assert_array_equal(seen, np.broadcast_to(1001 * np.arange(256), seen.shape))
 
 
 def test_offsets_past_two_to_the_31_do_not_wrap():
-    @cute.kernel
+    @cute.jit
     def kernel(cells):
         # Only the last row of this tensor is backed by memory.
         layout = cute.make_layout((2**20 + 1, 4096), stride=(4096, 1))
@@ -257,7 +256,7 @@ def test_offsets_past_two_to_the_31_do_not_wrap():
         cu.atomic_add(big, (cu.laneid() + 2**20, 1), 5)
         cu.atomic_add(big, (2**20, 2), 6)
 
-    assert run(kernel, np.zeros(4, np.int32))[0].tolist() == [0, 5, 6, 0]
+    assert run_kernel(kernel, np.zeros(4, np.int32))[0].tolist() == [0, 5, 6, 0]
 
 
 def test_every_order_and_scope_counts_right():
@@ -267,7 +266,7 @@ def test_every_order_and_scope_counts_right():
         for i, (sem, scope) in enumerate(itertools.product(sems, scopes)):
             cu.atomic_add(tensor, i, 1, sem=sem, scope=scope)
 
-    @cute.kernel
+    @cute.jit
     def kernel(counts):
         copy = cu.shared_memory(Float32, 256)
         copy[cu.thread_index()] = 0.0
@@ -278,11 +277,11 @@ def test_every_order_and_scope_counts_right():
         if cu.thread_index() < 16:
             cu.atomic_add(counts, cu.thread_index(), copy[cu.thread_index()])
 
-    assert run(kernel, np.zeros(16, np.float32), block=(256, 1, 1))[0].tolist() == [512] * 16
+    assert run_kernel(kernel, np.zeros(16, np.float32), block=256)[0].tolist() == [512] * 16
 
 
 def test_dtype_makes_a_tensor_of_an_unsigned_pointer_compare_unsigned():
-    @cute.kernel
+    @cute.jit
     def kernel(cells):
         pointer = cute.recast_ptr(cells.iterator, dtype=cutlass.Uint64)
         tensor = cute.make_tensor(pointer, cute.make_layout(3))
@@ -290,5 +289,5 @@ def test_dtype_makes_a_tensor_of_an_unsigned_pointer_compare_unsigned():
         cu.atomic_max(tensor, 1, 2**63, dtype=cutlass.Uint64)
         tensor[2] = Int64(cu.atomic_min(tensor, 2, 0, dtype=cutlass.Uint64) > 1)
 
-    (cells,) = run(kernel, np.array([5, 5, -1], np.int64))
+    (cells,) = run_kernel(kernel, np.array([5, 5, -1], np.int64))
     assert cells.view(np.uint64).tolist() == [5, 2**63, 1]

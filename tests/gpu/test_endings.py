@@ -161,7 +161,7 @@ def test_lanes_that_take_slots_ahead_are_counted_exactly_in_a_full_log(keep):
             cu.printf("{}", k, where=cu.per_warp, tag="k")
 
     with pytest.warns(RuntimeWarning, match="dropped"), cu.configure(debug="k"):
-        with cu.record(32 << 16, keep=keep) as log:
+        with cu.record(32 * (2**16 + 5), keep=keep) as log:  # a batch meets the ring's end
             run_kernel(body, grid=32, block=1024)
             so_far = len(log)
             areas = board.stores[-1].areas.items()
@@ -170,5 +170,8 @@ def test_lanes_that_take_slots_ahead_are_counted_exactly_in_a_full_log(keep):
             blind = unpack(readings, board.sites, 0)
     assert (len(log), len(log) + log.dropped, log.incomplete) == (so_far, 1024 * 100, 0)
     assert len(log) > 1 << 15
-    assert (99 if keep == "last" else 0) in log.values("k")["k"]
-    assert abs(len(blind.heads) + blind.dropped - 1024 * 100) <= (keep == "last") * 16 * 1024
+    steps, writers = log.values("k")["k"], log.events["block"] * 1024 + log.events["thread"]
+    for writer in np.unique(writers):
+        kept = steps[writers == writer].tolist()
+        assert kept == list(range(100 - len(kept), 100) if keep == "last" else range(len(kept)))
+    assert abs(len(blind.heads) + blind.dropped - 1024 * 100) <= (keep == "last") * 32 * 1024

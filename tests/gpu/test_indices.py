@@ -6,13 +6,13 @@ import pytest
 from cutlass import Int64
 
 import cute_utils as cu
-from tests.device.launching import run
+from tests.harness import run_kernel
 
 GRID, BLOCK = (3, 2, 4), (10, 7, 5)
 THREADS = tuple(blocks * threads for blocks, threads in zip(GRID, BLOCK, strict=True))
 
 
-@cute.kernel
+@cute.jit
 def report(out):
     position = cu.grid(3)
     whole_grid = (cu.grid(1), *cu.grid(2), cu.gridsize(1), *cu.gridsize(2), *cu.gridsize(3))
@@ -23,7 +23,7 @@ def report(out):
 
 @pytest.fixture(scope="module")
 def reported():
-    return run(report, np.full((14, *THREADS), -1, np.int32), grid=GRID, block=BLOCK)[0]
+    return run_kernel(report, np.full((14, *THREADS), -1, np.int32), grid=GRID, block=BLOCK)[0]
 
 
 def test_indices_count_x_fastest(reported):
@@ -64,7 +64,7 @@ def test_equals_cupy(reported):
     ],
 )
 def test_int64_indices_go_past_two_to_the_31(grid, block, expected):
-    @cute.kernel
+    @cute.jit
     def kernel(out):
         x, y, _ = cute.arch.block_idx()
         if (x == grid[0] - 1) & (y == grid[1] - 1) & (cu.thread_index() == block[0] - 1):
@@ -72,4 +72,4 @@ def test_int64_indices_go_past_two_to_the_31(grid, block, expected):
             out[1] = cu.gridsize(1, dtype=Int64)
             out[2] = cu.block_index(dtype=Int64)
 
-    assert run(kernel, np.zeros(3, np.int64), grid=grid, block=block)[0].tolist() == expected
+    assert run_kernel(kernel, np.zeros(3, np.int64), grid=grid, block=block)[0].tolist() == expected

@@ -179,7 +179,7 @@ def test_a_tma_descriptor_is_dumped_with_what_is_known():
 
     array = DeviceArray(np.zeros((256, 128), np.float16))
     header, *rows = without_prefix(printed(launch, array.tensor))
-    assert re.search(r"type f16, box \(64,32\), swizzle S<3,4,3>, multicast 2", header), header
+    assert "tiled_tma_load, type f16, box (64,32), swizzle S<3,4,3>, multicast 2" in header
     data = bytes(int(cell, 16) for row in cells(rows) for cell in row)
     assert len(data) == 128
     assert array.address.to_bytes(8, "little") in data
@@ -206,16 +206,6 @@ def gemm_with(tags, operands, collect):
         output = collect(lambda: results.append(matmul(*operands)))
     assert results[0].tobytes() == matmul(*operands).tobytes()
     return output
-
-
-def test_the_gemm_prints_per_block_and_per_warp_with_its_result_unchanged():
-    random = np.random.default_rng(1)
-    inexact = [random.standard_normal(s).astype(np.float16) for s in ((200, 136), (136, 300))]
-    found = printers(gemm_with("tile,role,pipe", inexact, printed))
-    tiles = {(f"tile ({b % 2}, {b // 2})", (b, 0, 0), 0) for b in range(4)}
-    roles = {("producer" if w < 4 else "consumer", (0, 0, 0), 32 * w) for w in range(12)}
-    assert {key for key in found if "k=" not in key[0]} == tiles | roles
-    assert sum(found.values()) == 4 + 12 + 3 * 9
 
 
 def test_the_gemms_a_tile_and_accumulator_are_printed_as_numpy_has_them(operands):

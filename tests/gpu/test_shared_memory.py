@@ -7,7 +7,7 @@ from cutlass import Int8, Int32
 
 import cute_utils as cu
 from cute_utils.lowering.codegen.shared_memory import SmemAllocator
-from tests.device.launching import run
+from tests.harness import run_kernel
 
 THREADS = 128
 
@@ -27,7 +27,7 @@ def inspect(piece, mark, row):
 
 
 def survey(allocate, count, smem):
-    @cute.kernel
+    @cute.jit
     def kernel(table):
         pieces = allocate()
         for i, piece in enumerate(pieces):
@@ -36,7 +36,7 @@ def survey(allocate, count, smem):
         for i, piece in enumerate(pieces):
             inspect(piece, 10 * i, table[i, None])
 
-    table = run(kernel, np.zeros((count, 3), np.int32), block=(THREADS, 1, 1), smem=smem)[0]
+    table = run_kernel(kernel, np.zeros((count, 3), np.int32), block=THREADS, smem=smem)[0]
     addresses, sizes, intact = table.T.tolist()
     assert intact == sizes
     return addresses, sizes

@@ -9,8 +9,8 @@ import pytest
 from cutlass import Uint32
 
 import cute_utils as cu
-from tests.device.launching import run
 from tests.device.scalars import SHUFFLED, bits, canonical, edges, types
+from tests.harness import run_kernel
 
 WIDTHS = (1, 2, 4, 8, 16, 32)
 THREADS = 64
@@ -38,7 +38,7 @@ def lane_values(name):
 def ours(name):
     dtype = types(name)[0]
 
-    @cute.kernel
+    @cute.jit
     def kernel(raw_values, arguments, raw_results):
         values, results = [cute.recast_tensor(raw, dtype) for raw in (raw_values, raw_results)]
         i = cu.thread_index()
@@ -51,7 +51,7 @@ def ours(name):
                     )
 
     values = bits(lane_values(name))
-    return run(kernel, values, ARGUMENTS, np.zeros(RESULTS, values.dtype), block=(THREADS, 1, 1))[2]
+    return run_kernel(kernel, values, ARGUMENTS, np.zeros(RESULTS, values.dtype), block=THREADS)[2]
 
 
 @pytest.mark.parametrize("name", SHUFFLED)
@@ -98,7 +98,7 @@ def test_equals_cupy(name):
 
 
 def test_halves_of_a_warp_work_apart_under_static_and_staged_masks():
-    @cute.kernel
+    @cute.jit
     def kernel(results):
         lane = cu.laneid()
         mailbox = cu.shared_memory(cutlass.Int32, 32)
@@ -112,5 +112,5 @@ def test_halves_of_a_warp_work_apart_under_static_and_staged_masks():
             cu.syncwarp(mask)
             results[lane] = mailbox[47 - lane]
 
-    (results,) = run(kernel, np.zeros(32, np.int32), block=(32, 1, 1))
+    (results,) = run_kernel(kernel, np.zeros(32, np.int32), block=32)
     assert results.tolist() == [(15 - i) ^ 1 for i in range(16)] + [310] * 8 + [230] * 8

@@ -228,6 +228,31 @@ def test_a_shared_tile_is_shown_once_a_step_by_each_of_many_blocks():
     assert sum("stage:" in line for line in lines) == 16 * 132
 
 
+def test_a_tile_is_shown_whichever_warp_comes_to_it_in_each_launch_block_and_line():
+    @cute.kernel
+    def kernel(turn):
+        tile = cu.shared_memory(Int32, 1)
+        if cu.thread_index() == 0:
+            tile[0] = turn
+        cu.syncthreads()
+        if cu.warp_index() == (turn + cu.block_index()) % 4:
+            cu.show(tile, "first")
+        if cu.warp_index() == (turn + cu.block_index() + 1) % 4:
+            cu.show(tile, "second")
+
+    @cute.jit
+    def launch(turn: Int32):
+        kernel(turn).launch(grid=(3, 1, 1), block=(128, 1, 1))
+
+    with cu.configure(block="all"), cu.record() as log:
+        compiled = cute.compile(launch, 0)
+        for turn in range(4):
+            compiled(turn)
+    for name in ("first", "second"):
+        for block in range(3):
+            assert [tile[0] for tile in log.filter(block=block).tiles(name)] == [0, 1, 2, 3]
+
+
 def test_a_kernel_with_many_lines_keeps_program_order():
     @cute.jit
     def body():

@@ -1,23 +1,18 @@
 """In a kernel, the DSL's range, len, min and max give what cupyx.jit's do."""
 
-import cutlass.cute as cute
 import numpy as np
 import pytest
 
-from tests.device.launching import run
 from tests.device.stock_spellings import COMPARED, RANGES, extremes, triples, walks
+from tests.harness import run_kernel
 
 
 def both(ours, theirs, inputs, dtype):
-    @cute.kernel
-    def kernel(values, out):
-        ours(values, out)
-
     cupy = pytest.importorskip("cupy")
     out = np.zeros((len(inputs), 4), dtype)
     arrays = cupy.asarray(inputs), cupy.asarray(out)
     theirs((1,), (1,), arrays)
-    return run(kernel, inputs, out)[1], arrays[1].get()
+    return run_kernel(ours, inputs, out)[1], arrays[1].get()
 
 
 @pytest.mark.card

@@ -2,8 +2,6 @@
 
 import itertools
 import operator
-import subprocess
-import sys
 from collections import namedtuple
 from types import SimpleNamespace
 
@@ -175,12 +173,3 @@ def test_nesting_is_limited_to_64_levels(name):
 def test_every_walk_takes_a_hundred_thousand_leaves(name):
     result = WALKS[name](getattr(inttuple, name), ((1,) * 50_000,) * 2)
     assert len(cu.flatten_to_tuple(result)) in (1, 2, 100_000)
-
-
-def test_static_calls_load_neither_the_dsl_nor_numpy():
-    script = (
-        "import sys, cute_utils.inttuple as t;"
-        "t.product((True, 2)); t.find((None, 1), 1); t.depth((None,)); t.crd2idx(9, (2, 2));"
-        "print([name for name in ('cutlass', 'numpy') if name in sys.modules])"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "[]\n"

@@ -2,8 +2,6 @@
 
 import copy
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -13,15 +11,6 @@ from cute_utils import layout as layout_package
 from cute_utils import parse as P
 
 VALUES = [P(x) for x in ("(4,(2,3)):(1,(8,-2))", "S<3,4,3>", "S<1,0,-2> o 3 o 8:1", "3@0@1")]
-
-
-def test_the_algebra_needs_neither_the_dsl_nor_numpy():
-    code = (
-        "import sys, cute_utils as cu\n"
-        "print(cu.size(cu.logical_divide(cu.parse('(4,8):(8,1)'), (2, 2))))\n"
-        "print({'cutlass', 'numpy'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "32\nset()\n"
 
 
 @pytest.mark.parametrize("value", VALUES, ids=str)

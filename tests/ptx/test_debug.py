@@ -188,29 +188,6 @@ def test_switched_off_wait_barrier_is_the_stock_wait():
         assert ptx(cu.wait_barrier) == ptx(cute.arch.mbarrier_wait)
 
 
-def test_what_is_known_of_a_tma_atom_is_found_in_the_host_function():
-    @cute.kernel
-    def kernel(atom):
-        cu.show(atom, "tma")
-
-    @cute.jit
-    def launch(t):
-        plain = cute.make_layout((32, 64), stride=(64, 1))
-        layout = cute.make_composed_layout(cute.make_swizzle(3, 4, 3), 0, plain)
-        op = cute.nvgpu.cpasync.CopyBulkTensorTileG2SMulticastOp()
-        atom, _ = cute.nvgpu.cpasync.make_tiled_tma_atom(op, t, layout, (32, 64), num_multicast=2)
-        kernel(atom).launch(grid=(1, 1, 1), block=(128, 1, 1))
-
-    matrix = make_fake_compact_tensor(
-        cutlass.Float16, (64, 64), stride_order=(1, 0), assumed_align=16
-    )
-    strings = re.findall(r"cute_utils_text\w+\[\d+\] = \{(.*?)\}", compile_to_ptx(launch, matrix))
-    text = b"".join(bytes(map(int, string.split(","))) for string in strings).decode()
-    assert re.search(
-        r"tiled_tma_load, type f16, box \(64,\d+\), swizzle S<3,4,3>, multicast 2", text
-    ), text
-
-
 @pytest.mark.parametrize(
     "body",
     [

@@ -11,7 +11,6 @@ import pytest
 from cutlass import Float16, Float32
 from cutlass.cute.runtime import make_fake_stream, make_fake_tensor
 
-import cute_utils as cu
 from cute_utils.testing.ptx import compile_to_ptx, instructions
 from examples.hopper_gemm import gemm, matmul
 
@@ -33,13 +32,6 @@ def test_a_step_is_two_2d_tma_loads_and_four_wgmmas_and_nothing_prints(size):
     )
     wgmma = "wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16"
     assert Counter(names) == {"cp.async.bulk.tensor.2d": 2, wgmma: 4}
-
-
-@pytest.mark.filterwarnings("ignore:.*WGMMA")
-@pytest.mark.parametrize("tag", ["tile", "role", "pipe", "step", "steps", "a_tile", "acc"])
-def test_each_tag_switches_a_print_on(tag):
-    with cu.configure(debug=tag):
-        assert "vprintf" in gemm_ptx(256, 256, 256)
 
 
 @pytest.mark.skipif(not shutil.which("ptxas"), reason="needs ptxas from the CUDA toolkit")

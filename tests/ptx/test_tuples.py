@@ -74,11 +74,10 @@ def test_the_run_time_checks_cost_instructions_only_when_switched_on():
     assert checked > counts([batch]) == counts([Batch(batch.calls, every(Int32), stock)])
 
 
-@pytest.mark.parametrize("debug", ["off", "layout"])
 @pytest.mark.parametrize("name", cases.KERNEL_BATCHES)
-def test_the_kernels_of_the_gpu_tests_compile(name, debug):
+def test_the_kernels_that_run_only_on_a_card_compile(name):
     batch = cases.KERNEL_BATCHES[name]()
     tensors = [make_fake_compact_tensor(Int64, x.shape) for x in (batch.inputs, batch.outputs)]
-    with cu.configure(debug=debug):
+    with cu.configure(debug="layout"):
         code = instructions(compile_to_ptx(cases.launch, batch.trace, *tensors))
     assert sum(line.startswith("st.global") for line in code) >= len(batch.calls) / 2

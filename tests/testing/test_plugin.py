@@ -74,15 +74,17 @@ def test_known():
 """
 
 
-def run_pytest(folder, text, *options):
+def pytest_process(folder, text, *options):
     (folder / "test_theirs.py").write_text(text)
     (folder / "conftest.py").write_text(
         "import os; os.environ.setdefault('PARENT', str(os.getpid()))"
     )
     plugin = ("-p", "cute_utils.testing.plugin", "-p", "no:hypothesispytest")
-    result = run_python(
-        "-m", "pytest", *plugin, "-rA", *options, cwd=folder, CUDA_VISIBLE_DEVICES=""
-    )
+    return run_python("-m", "pytest", *plugin, "-rA", *options, cwd=folder, CUDA_VISIBLE_DEVICES="")
+
+
+def run_pytest(folder, text, *options):
+    result = pytest_process(folder, text, *options)
     outcomes = re.findall(r"(?m)^(PASSED|FAILED|XFAIL|ERROR) test_theirs.py::(\w+)", result.stdout)
     return {name: outcome for outcome, name in outcomes}, result.stdout + result.stderr
 
@@ -101,10 +103,10 @@ def test_kernel_tests_run_with_no_gpu(tmp_path, option, racy):
 
 
 def test_a_finding_outside_any_test_fails_the_run(tmp_path):
-    _, output = run_pytest(
-        tmp_path, KERNELS + "reversed_by(False)", "--cute-check", "-k", "nothing"
-    )
-    assert "Outside any test:\nrace:" in output
+    text = KERNELS + "reversed_by(False)"
+    result = pytest_process(tmp_path, text, "--cute-check", "-k", "nothing")
+    assert "1 passed" in result.stdout and "Outside any test:\nrace:" in result.stdout
+    assert result.returncode == pytest.ExitCode.TESTS_FAILED
 
 
 def test_unasked_it_loads_nothing_heavy(tmp_path):

@@ -6,7 +6,8 @@ import numpy as np
 from cutlass import Constexpr, Float32, Int32, Int64, Uint32, const_expr
 from cutlass.cute.nvgpu import CopyUniversalOp, cpasync
 
-from tests.checker.corpus.program import Program, SmemAllocator, aligned, numbers, shared
+from cute_utils.lowering.codegen.shared_memory import SmemAllocator
+from tests.checker.corpus.program import Program, aligned, numbers, shared
 
 
 @cute.kernel

@@ -6,7 +6,8 @@ import numpy as np
 from cutlass import Constexpr, Float32, Int64, const_expr, pipeline
 from cutlass.cute.nvgpu import cpasync
 
-from tests.checker.corpus.program import Program, SmemAllocator, numbers, shared
+from cute_utils.lowering.codegen.shared_memory import SmemAllocator
+from tests.checker.corpus.program import Program, numbers, shared
 
 TILE = (4, 32)
 TILE_BYTES = 4 * 32 * 4

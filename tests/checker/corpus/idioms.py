@@ -6,7 +6,8 @@ import numpy as np
 from cutlass import Constexpr, Float32, Int32, Int64, Uint32, pipeline
 from cutlass.cute.nvgpu import cpasync
 
-from tests.checker.corpus.program import Program, SmemAllocator, numbers, shared
+from cute_utils.lowering.codegen.shared_memory import SmemAllocator
+from tests.checker.corpus.program import Program, numbers, shared
 
 _T = np.arange(64)
 

@@ -6,8 +6,9 @@ import numpy as np
 from cutlass import Constexpr, Float16, Float32, Int64, const_expr, pipeline
 from cutlass.cute.nvgpu import OperandMajorMode, cpasync, warpgroup
 
+from cute_utils.lowering.codegen.shared_memory import SmemAllocator
 from tests.checker.corpus.copies import tma_views
-from tests.checker.corpus.program import Program, SmemAllocator, numbers
+from tests.checker.corpus.program import Program, numbers
 
 TILE = (64, 32)
 

@@ -12,11 +12,9 @@ from functools import partial
 
 import cutlass
 import cutlass.cute as cute
-import cutlass.utils
 import numpy as np
 from cutlass.cute.runtime import from_dlpack
 
-SmemAllocator = getattr(cutlass, "memory", cutlass.utils).SmemAllocator  # it moved in DSL 4.9
 KINDS = ("bounds", "overflow", "alignment", "uninitialised", "race", "barrier", "hang", "layout")
 _KIND = f"(?:{'|'.join(KINDS)})"
 _MARK = re.compile(rf"(?:#|;) ({_KIND}(?: or {_KIND})?): (\w+(?:, \w+)*)")

@@ -5,7 +5,8 @@ import cutlass.cute as cute
 import numpy as np
 from cutlass import Constexpr, Float32, Int32, const_expr, pipeline
 
-from tests.checker.corpus.program import Program, SmemAllocator, numbers, shared
+from cute_utils.lowering.codegen.shared_memory import SmemAllocator
+from tests.checker.corpus.program import Program, numbers, shared
 
 
 @cute.kernel

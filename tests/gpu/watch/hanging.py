@@ -94,13 +94,17 @@ SPELLINGS = {
 
 
 @cute.jit
-def meet(wait: cutlass.Constexpr, count):
+def meet(wait: cutlass.Constexpr, count, late_ms: cutlass.Constexpr = 0):
     """Warp 0 makes one arrival of `count`, and the others wait."""
     gates = cu.shared_memory(cutlass.Int64, 2)
     if cu.thread_index() == 0:
         cute.arch.mbarrier_init(gates.iterator + 1, count)
     cute.arch.sync_threads()
     if cu.thread_index() == 0:
+        if cutlass.const_expr(late_ms):
+            since = cute.arch.globaltimer()
+            while cute.arch.globaltimer() - since < late_ms * 10**6:
+                ptx("nanosleep.u32 $0;", 10**6)
         cute.arch.mbarrier_arrive(gates.iterator + 1)
     if cu.warp_index() > 0:
         wait(gates.iterator + 1, 0)

@@ -55,19 +55,40 @@ def test_blocks_that_see_the_alarm_late_are_in_the_report(nap_ns, monkeypatch):
     assert sorted(report.block_index for report in error.reports) == [0, 1, 2], error
 
 
-def test_a_wait_that_is_met_goes_on_however_it_is_spelled():
-    # Its wait for phase 1 would hang once phase 0 is complete.
-    waits = [wait for name, wait in SPELLINGS.items() if name != "flag_loop_with_a_met_wait"]
+# The one left out waits for phase 1, which would hang once phase 0 is complete.
+WAITS = [wait for name, wait in SPELLINGS.items() if name != "flag_loop_with_a_met_wait"]
 
+
+def meet_in_turn(waits, late_ms=0):
     def body(out):
         for wait in waits:
-            hanging.meet(wait, 1)
+            hanging.meet(wait, 1, late_ms)
         out[cu.thread_index()] = 1
 
+    return run_kernel(body, np.zeros(64, np.int32), block=64)[0]
+
+
+def test_a_wait_that_is_met_goes_on_however_it_is_spelled():
     with cu.record(barrier_timeout_ms=1000, jitter=0), cu.profile() as profile:
-        (out,) = run_kernel(body, np.zeros(64, np.int32), block=64)
-    assert out.all()
-    assert (profile.stalls["kind"] == "mbarrier").sum() == len(waits)
+        assert meet_in_turn(WAITS).all()
+    assert (profile.stalls["kind"] == "mbarrier").sum() == len(WAITS)
+
+
+@pytest.mark.alone
+@pytest.mark.parametrize("waits, timeout_ms", [(WAITS, 50), ([hanging.explicit], None)])
+def test_a_wait_that_is_met_shortly_before_its_time_out_goes_on(waits, timeout_ms):
+    with cu.record(barrier_timeout_ms=timeout_ms):
+        assert meet_in_turn(waits, late_ms=35).all()
+
+
+@pytest.mark.alone
+@pytest.mark.traps
+@pytest.mark.parametrize(
+    "spelling, timeout_ms", [("stock", 50), ("try_wait_loop", 50), ("explicit", None)]
+)
+def test_a_wait_that_would_be_met_after_its_time_out_is_reported(spelling, timeout_ms):
+    error = timeout_of(meet_in_turn, [SPELLINGS[spelling]], 90, timeout_ms=timeout_ms)
+    assert [report.warp for report in error.reports] == [1]
 
 
 @pytest.mark.traps
