@@ -172,7 +172,8 @@ class Records:
     def elements(self, site: Site, tile: Tile, rows: Indices) -> NDArray[np.uint32]:
         """The words of these records' tiles, which have one size, by record, element and lane."""
         first, words = self.heads[rows] + wire.value_slots(site), tile.lanes * tile.type.words
-        slots = np.take(self.slots, first[:, None] + np.arange(wire.element_slots(tile)), axis=0)
+        indices = first[:, None] + np.arange(wire.element_slots(tile))
+        slots: NDArray[np.uint32] = np.take(self.slots, indices, axis=0)
         packed = slots[..., 1 : 1 + wire.elements_per_slot(tile) * words]
         count = slots.shape[1] * wire.elements_per_slot(tile)
         return packed.reshape(len(rows), count, tile.lanes, tile.type.words)[

@@ -30,7 +30,8 @@ def table(texts: Sequence[str]) -> Block:
 
 def repeated(rows: Block, indices: NDArray[Any]) -> Block:
     """The rows at these indices."""
-    return np.take(rows, indices, axis=0)
+    picked: Block = np.take(rows, indices, axis=0)
+    return picked
 
 
 def as_text(block: Block) -> str:

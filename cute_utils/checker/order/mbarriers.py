@@ -207,7 +207,7 @@ class MbarrierOrder:
 
     def releases_awaited_by(self, warp: int, arrivers: set[int]) -> list[Place]:
         """The lines at which these warps arrive on the barrier that a warp last waited on."""
-        lines = self.users(self._last_awaited[warp], "arrive")
+        lines = self.users(int(self._last_awaited[warp]), "arrive")
         return [place for place, warps in lines.items() if warps & arrivers]
 
     def name_of_agent(self, agent: int) -> str:

@@ -238,7 +238,7 @@ class Races:
 def _record_reads(sites: Sites, touches: Callable[[], list[Touch]]) -> None:
     for touch in touches():
         by_lanes = sites.by_thread[touch.site] and stamps.lane_of(touch.stamps[0]) != WHOLE_WARP
-        touch.shadow.add("reads", touch.cells, touch.stamps, touch.keys, by_lanes)
+        touch.shadow.add("reads", touch.cells, touch.stamps, touch.keys, bool(by_lanes))
 
 
 def _same_bits(one: Array, other: Array) -> Array:

@@ -102,15 +102,14 @@ def _match(
     known = distinct[which] == wanted
     if count.max() == 1:
         return np.repeat(np.where(known, order[first[which]], -1), lengths)
-    known, low, high = (
-        np.repeat(a, lengths) for a in (known, first[which], (first + count)[which])
-    )
+    low: Indices = np.repeat(first[which], lengths)
+    high: Indices = np.repeat((first + count)[which], lengths)
     while (high - low > 1).any():  # bisect each record's own run of marks
         middle = (low + high) // 2
         start = began[order[middle]]
         is_before = start <= _near(times, start) + _EARLY_NS
         low, high = np.where(is_before, middle, low), np.where(is_before, high, middle)
-    return np.where(known, order[low], -1)
+    return np.where(np.repeat(known, lengths), order[low], -1)
 
 
 def _identify(
@@ -166,11 +165,11 @@ def _resolve_kernels(
     times = (late & 0xFFFF).astype(np.int64) << 32 | early
     own, others = _marks(listed.slots, listed.heads, sites), [*reading.nearby, *last_words.values()]
     marks, which = _identify(words, times, own, others, all_marked=not listed.dropped)
-    late = _near(times, np.array([mark.time for mark in marks], np.int64)[which]) >> 32
+    upper = _near(times, np.array([mark.time for mark in marks], np.int64)[which]) >> 32
     for ring in rings:
         count = len(ring.heads)
         ring.slots[:, 2][ring.heads], which = which[:count] + (before + 1), which[count:]
-        ring.slots[:, 5][ring.heads], late = late[:count], late[count:]
+        ring.slots[:, 5][ring.heads], upper = upper[:count], upper[count:]
     return [mark.launch for mark in marks], listed.dropped
 
 

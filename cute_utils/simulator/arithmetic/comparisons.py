@@ -100,7 +100,9 @@ def _selp(words: Spelling) -> Operation:
 
 def _slct(words: Spelling) -> Operation:
     type, by = words.type(*_PLAIN), words.type("s32", "f32")
-    read: Function = FORMATS["f32"].flush if by == "f32" and words.take("ftz") else np.asarray
+    read: Function = np.asarray
+    if by == "f32" and words.take("ftz"):
+        read = FORMATS["f32"].flush
     return Operation((type, type, by), (type,), lambda a, b, c: np.where(read(c) >= 0, a, b))
 
 

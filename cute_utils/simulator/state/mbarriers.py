@@ -77,7 +77,7 @@ class Mbarriers:
             for turn in np.unique(turns):
                 self.arrive(step, *(each[turns == turn] for each in (threads, slots, counts)))
         else:
-            text = self.too_many(slots[0], totals[0])
+            text = self.too_many(int(slots[0]), int(totals[0]))
             wave.run.complain(wave.fault("barrier", step.place, threads, text))
 
     def too_many(self, slot: int, arrivals: int) -> str:

@@ -107,7 +107,7 @@ def _read() -> _Reading:
         if (used := _used_chunks(board)) > 1:
             is_cut |= used >= layout.CHUNKS
             pool = board.read(boards.TIMELINE, min(used, layout.CHUNKS - 1) * layout.CHUNK_BYTES)
-            pools.append((pool, lives[0] / lives[1]))
+            pools.append((pool, float(lives[0] / lives[1])))
     return _Reading(kernels, pools, is_cut)
 
 
