@@ -86,7 +86,9 @@ def _instrument(module: Any, plan: str, settings: _Settings) -> list[Kernel]:
             body, bare_body = copies.split(op, lambda: _is_probed(timeline))
         for sync in delicate if plan == "hoist" else ():
             flow.hoist(sync.op)
-        left = _within_groups(op, syncs) * (plan != "probe") + delicate * (plan == "leave")
+        left = [] if plan == "probe" else _within_groups(op, syncs)
+        if plan == "leave":
+            left += delicate
         measured = placing.measured_waits([each for each in syncs if each not in left])
         probes, in_registers = placing.probes_of(body, measured, syncs, arrays)
         probes += [Probe(edge.kind, flow.lines(edge.op), edge.name) for edge in edges]
