@@ -221,7 +221,7 @@ def _write_from_batch(site: Site, register: Register) -> None:
         size.set((place.position < until).choose(wanted, 0))
         counting.set(place.is_counted.choose(ring, 0))
         since.set(time)
-        for variable, value in zip((start, capacity, slot, lap), place, strict=False):
+        for variable, value in zip((start, capacity, slot, lap), place[:4], strict=True):
             variable.set(value)
     for _ in when(slots > 1 and slot.get() >= 0):
         _store_other_values(
