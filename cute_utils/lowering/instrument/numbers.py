@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import cute as cute_ir
 
+from cute_utils.lowering.codegen.words import integer_type
 from cute_utils.lowering.instrument import polynomials as polys
 from cute_utils.lowering.instrument import types
 from cute_utils.lowering.instrument.graph import Graph, Value, attribute
@@ -192,9 +193,9 @@ class Numbers:
 
             def build(raw: Any) -> Any:
                 if not value.kind.startswith("!cute."):
-                    wide = [ir.IntegerType.get_signless(64)]
+                    wide = [integer_type(64)]
                     return ir.Operation.create("llvm.ptrtoint", wide, [raw]).result
-                kind = ir.IntegerType.get_signless(32 if shared else 64)
+                kind = integer_type(32 if shared else 64)
                 return cute_ir.ptrtoint(kind, iterator_of(raw))
 
             in_cluster = value.kind == "!llvm.ptr<7>"  # a block's rank lies above the address

@@ -11,7 +11,7 @@ from cutlass._mlir import ir
 from cutlass._mlir.dialects import arith, vector
 from cutlass.cute.tensor import _Tensor
 
-from cute_utils.lowering.codegen.words import is_added
+from cute_utils.lowering.codegen.words import integer_type, is_added
 from cute_utils.lowering.instrument import types
 from cute_utils.lowering.instrument.graph import Value, attribute
 from cute_utils.lowering.instrument.polynomials import Atom, Poly, poly
@@ -164,7 +164,7 @@ def _flags(mask: Value) -> list[Poly]:
         return poly(Atom("flag", (0, 1), mask, build)) - 1
 
     def wide() -> Any:
-        return ir.IntegerType.get_signless(64)
+        return integer_type(64)
 
     # A predicate is often broadcast, and elements that share a flag are then checked as one.
     places: list[Any] = list(range(count))

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from cutlass._mlir import ir
 from cutlass._mlir.dialects import llvm
 
+from cute_utils.lowering.codegen.words import integer_type
 from cute_utils.lowering.dsl import modules
 from cute_utils.lowering.instrument.graph import Value
 from cute_utils.lowering.instrument.polynomials import INT64, ZERO, Atom, Poly, poly
@@ -72,7 +73,7 @@ class _Variable:
 
     def _loaded(self) -> Any:
         if self._read is None:
-            wide, beside = ir.IntegerType.get_signless(64), self._beside
+            wide, beside = integer_type(64), self._beside
             with modules.at_start(beside.function):
                 one = llvm.mlir_constant(ir.IntegerAttr.get(wide, 1))
                 self._local = llvm.alloca(llvm.PointerType.get(), one, wide)
