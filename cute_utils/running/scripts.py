@@ -10,17 +10,14 @@ from collections.abc import Sequence
 from types import TracebackType
 
 from cute_utils.errors import DeviceAssertionError, DeviceFault
+from cute_utils.frames import is_users
 
 INTERRUPTED = 130  # as a shell reports SIGINT
 
 
 def _print_own_calls(frames: TracebackType | None) -> None:
     """The calls that led to a launch, without those in the DSL and the simulator."""
-    own = (
-        (frame, line)
-        for frame, line in traceback.walk_tb(frames)
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("cutlass", "cute_utils")
-    )
+    own = ((frame, line) for frame, line in traceback.walk_tb(frames) if is_users(frame))
     lines = traceback.StackSummary.extract(own).format()
     print("Traceback (most recent call last):\n", *lines, sep="", end="", file=sys.stderr)
 

@@ -286,6 +286,23 @@ def test_the_run_command_simulates_a_whole_script(tmp_path):
     assert done.stderr.endswith("cute-utils: 2 kernels were simulated on the CPU.\n")
 
 
+def test_a_faults_traceback_has_only_the_users_calls(tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import contextlib\n"
+        "from tests.running.test_simulate import CUstream, launch, np\n"
+        "@contextlib.contextmanager\n"
+        "def wrapped(): yield\n"
+        "@wrapped()\n"
+        "def overrun(): launch(np.zeros(8, np.int32), np.zeros(4, np.int32), CUstream(0))\n"
+        "overrun()\n"
+    )
+    done = run_python("-m", "cute_utils", "run", "--cpu", "script.py", cwd=tmp_path)
+    assert [line.strip() for line in done.stderr.splitlines() if line.startswith("  File")] == [
+        'File "script.py", line 7, in <module>',
+        'File "script.py", line 6, in overrun',
+    ]
+
+
 def test_a_script_for_pytorch_on_a_gpu_runs_unedited(tmp_path):
     pytest.importorskip("torch", exc_type=ImportError)  # DSL 4.6.2 puts a torch.py on the path
     (tmp_path / "script.py").write_text(
