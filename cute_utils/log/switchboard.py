@@ -38,8 +38,9 @@ class Store:
 
     def area(self, port: Port) -> Area:
         if port not in self.areas:
-            memory = self.file.add_area(port.name, self.plan) if self.file else None
-            self.areas[port] = port.new_area(self.plan, memory)
+            plan = self.plan._replace(shortest_lap=port.shortest_lap)
+            memory = self.file.add_area(port.name, plan) if self.file else None
+            self.areas[port] = port.new_area(plan, memory)
         return self.areas[port]
 
 

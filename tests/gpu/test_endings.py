@@ -175,3 +175,33 @@ def test_lanes_that_take_slots_ahead_are_counted_exactly_in_a_full_log(keep):
         kept = steps[writers == writer].tolist()
         assert kept == list(range(100 - len(kept), 100) if keep == "last" else range(len(kept)))
     assert abs(len(blind.heads) + blind.dropped - 1024 * 100) <= (keep == "last") * 32 * 1024
+
+
+@cute.kernel
+def flood(steps):
+    for k in range(steps):
+        cu.printf("{}", k, where=cu.per_warp, tag="k")
+
+
+@cute.jit
+def launch_flood(steps: cutlass.Int32):
+    flood(steps).launch(grid=(32, 1, 1), block=(1024, 1, 1))
+
+
+@pytest.mark.card
+@pytest.mark.filterwarnings("ignore:The record log was full")
+@pytest.mark.parametrize(
+    "slots, steps, runs", [(2**12, 100, 60), (2**16, 100, 60), (2**20 + 5, 1600, 2)]
+)
+def test_a_store_that_arrives_late_replaces_no_newer_record(slots, steps, runs):
+    """In a ring with no more slots than the first two keep, one run in ten loses such a record."""
+    with hopper(), cu.configure(debug="k"):
+        with cu.record():
+            handle = cute.compile(launch_flood, 1)
+        for _ in range(runs):
+            with cu.record(32 * slots, keep="last") as log:
+                handle(steps)
+            assert 0 < len(log) <= slots and len(log) + log.dropped == 1024 * steps
+            writers = log.events["block"] * 1024 + log.events["thread"]
+            later = np.searchsorted(writers, writers, side="right") - np.arange(len(log))
+            assert (log.values("k")["k"] == steps - later).all()

@@ -79,7 +79,7 @@ def test_no_record_that_a_trap_cut_short_is_read_as_data():
 
 
 @pytest.mark.filterwarnings("ignore:The record log was full")
-@pytest.mark.parametrize("capacity", [32 * 100, 32 << 16][: 1 if why_no_hopper() else 2])
+@pytest.mark.parametrize("capacity", [32 * 100, 32 << 16, 32 << 19][: 1 if why_no_hopper() else 3])
 def test_an_overflow_before_a_trap_keeps_the_last_step(capacity):
     steps = 3 * capacity // 32
 

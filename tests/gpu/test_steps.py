@@ -9,6 +9,7 @@ import pytest
 from cutlass import Float32, Int32
 
 import cute_utils as cu
+from cute_utils.log.buffers.ports import GpuPort, SimulatorPort
 from examples.device_arrays import hopper
 from tests.harness import cells, printed, recorded, run_kernel, without_prefix
 
@@ -276,21 +277,27 @@ def steps(count: Int32, fails_at: Int32):
 
 
 @pytest.mark.parametrize("slots", [1, 7, 64])
-def test_the_last_records_are_kept_and_the_rest_counted(slots):
-    with pytest.warns(RuntimeWarning, match="dropped the oldest"):
-        with cu.configure(debug="all"), cu.record(32 * slots, keep="last") as log:
+@pytest.mark.parametrize("lap", [0, 100, 1000])
+def test_the_last_records_are_kept_and_the_rest_counted(slots, lap, monkeypatch, tmp_path):
+    for port in (GpuPort, SimulatorPort):
+        monkeypatch.setattr(port, "shortest_lap", lap)
+    with pytest.warns(RuntimeWarning, match="dropped the oldest"), cu.configure(debug="all"):
+        with cu.record(32 * slots, keep="last", path=tmp_path / "run.log") as log:
             run_kernel(steps, Int32(101), Int32(-1), block=1)
+            so_far = [log.filter(), log.snapshot(), cu.load_log(tmp_path / "run.log")]
     kept = log.values("k")["k"].tolist()
     assert kept == list(range(101 - len(kept), 101))
-    assert len(kept) >= slots * 3 // 5
-    assert (len(log) + log.dropped, log.incomplete) == (101 + 34, 0)
+    assert slots * 3 // 5 <= len(kept) <= slots - 2 * (len(log) - len(kept))
+    for each in (log, *so_far):
+        assert (str(each), len(each) + each.dropped, each.incomplete) == (str(log), 101 + 34, 0)
 
 
-def test_a_small_ring_that_many_threads_race_for_holds_only_true_records():
+def test_a_small_ring_that_many_threads_race_for_holds_only_true_records(monkeypatch):
     def body():
         i = cu.grid(1)
         cu.printf("{}", (i,) * 12, where=cu.everywhere, tag="i")
 
+    monkeypatch.setattr(GpuPort, "shortest_lap", 0)
     with pytest.warns(RuntimeWarning, match="dropped"):
         with cu.configure(debug="i"), cu.record(32 * 1000, keep="last") as log:
             run_kernel(body, grid=64, block=256)

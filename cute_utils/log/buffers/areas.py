@@ -19,7 +19,7 @@ _HEADER_BYTES = 4096
 _TALLY_BYTES = wire.TALLIES * wire.TALLY_BYTES
 _PAGE_BYTES = wire.PAGE_SLOTS * wire.SLOT_BYTES
 _REPORT_SLOTS = _FEWEST_LAUNCH_SLOTS = 1 << 15
-# Threads take slots ahead only in a ring that the bus needs longer to fill than a batch lasts.
+# Threads take slots ahead only in a log that the bus needs longer to fill than a batch lasts.
 _FEWEST_SLOTS_FOR_BATCHES = 1 << 16
 # A word of each descriptor that no writer reads: whether the header's counters are the real ones.
 _COUNTS_HERE = 24
@@ -27,13 +27,18 @@ _SLOTS_AT_ONCE = 1 << 14
 
 
 class Plan(NamedTuple):
-    """The size of a block's ring of records, and whether new records replace old ones."""
+    """How many slots of records a block keeps, and whether new records replace old ones.
+
+    If they do, the ring has at least `shortest_lap` slots, of which the newest are kept.
+    """
 
     slots: int
     keeps_last: bool = False
+    shortest_lap: int = 0
 
     def capacities(self) -> tuple[int, int, int]:
-        return self.slots, _REPORT_SLOTS, max(_FEWEST_LAUNCH_SLOTS, self.slots // 16 * 2)
+        records = max(self.slots, self.shortest_lap * self.keeps_last)
+        return records, _REPORT_SLOTS, max(_FEWEST_LAUNCH_SLOTS, self.slots // 16 * 2)
 
     def offsets(self) -> list[int]:
         """Where each ring's tallies start, and where the area ends."""
@@ -93,7 +98,7 @@ class Area:
             rows[ring, wire.RECIPROCAL] = 2**63 // slots + 1 if wraps else 0
             rows[ring, wire.LIMIT] = slots * (1 + wraps)
             rows[ring, wire.COUNT_PAST] = 0 if wraps else slots
-            if slots >= _FEWEST_SLOTS_FOR_BATCHES:
+            if self.plan.slots >= _FEWEST_SLOTS_FOR_BATCHES:
                 rows[ring, wire.BATCHES_UNTIL] = 2**62 if wraps else slots * 3 // 4
         return rows.view(np.int64)
 

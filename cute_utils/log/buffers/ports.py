@@ -47,6 +47,8 @@ class Port:
     """Writers in this process's own memory. `area` is where they write now."""
 
     name: str
+    #: The fewest slots in a ring that these writers go round.
+    shortest_lap = 0
     _base: int
 
     def __init__(self) -> None:
@@ -166,6 +168,9 @@ class GpuPort(Port):
     """One GPU. Its areas are pinned host memory, and so can be read after a trap."""
 
     name, _base = "gpu", wire.DEVICE_BASE
+    # On a busy bus a store can arrive after 2^16 later ones, whatever its scope, and in a ring that
+    # short it would replace a newer record. None has been seen to be 2^17 late.
+    shortest_lap = 1 << 20
 
     def __init__(self, context: Any) -> None:
         self._context, self._life = context, driver.call("cuCtxGetId", context)

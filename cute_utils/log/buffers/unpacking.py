@@ -59,6 +59,20 @@ def _find(stretch: Stretch, sites: Mapping[int, Site], settled: bool) -> _Found:
     return _Found(stretch.slots, heads, stretch.start, dropped, incomplete, unexplained)
 
 
+def _newest(found: _Found, stretch: Stretch, room: int) -> _Found:
+    """The records that lie in the last `room` slots up to the last one used."""
+    cut = int(np.flatnonzero(stretch.is_head | stretch.is_whole).max(initial=0)) + 1 - room
+    if cut <= 0:
+        return found
+    old = int(np.searchsorted(found.heads, cut))
+    return found._replace(
+        slots=found.slots[cut:].copy(),
+        heads=found.heads[old:] - cut,
+        origin=found.origin + cut,
+        dropped=found.dropped + old,
+    )
+
+
 def _marks(slots: Slots, heads: Indices, sites: Mapping[int, Site]) -> list[Mark]:
     def shape(packed: int) -> tuple[int, int, int]:
         return packed & 2047, packed >> 11 & 2047, packed >> 22
@@ -185,6 +199,8 @@ def unpack(readings: Mapping[str, Reading], sites: Mapping[int, Site], rank: int
         for ring in (wire.RECORDS, wire.REPORTS):
             stretch = reading.area.read(ring, reading.counts, settled=reading.settled)
             each = _find(stretch, sites, reading.settled)
+            if ring == wire.RECORDS and len(stretch.slots) > reading.area.plan.slots:
+                each = _newest(each, stretch, reading.area.plan.slots)
             rings.append(each._replace(origin=each.origin + (2 * number + ring << 56)))
         if port == "host":
             for each in rings:
