@@ -67,7 +67,7 @@ class Log:
 
     @property
     def incomplete(self) -> int:
-        """How many records were begun and not finished, as when a trap cuts one short."""
+        """How many records were begun and are not whole, as when a trap cuts one short."""
         return self._records().incomplete
 
     @property

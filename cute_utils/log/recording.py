@@ -208,6 +208,11 @@ class Recording:
                 f"The record log was full, and dropped {which}{records.dropped} records. Raise "
                 f"capacity= from {self._capacity} bytes, or print from fewer threads{advice}."
             )
+        if records.dropped and records.incomplete and self._plan.keeps_last and not quietly:
+            yield (
+                f"{records.incomplete} of the newest records are not whole, so a thread's last "
+                "ones may be missing. A flood of prints can do that: print from fewer threads."
+            )
         if records.unlisted:
             yield (
                 f"log.launches lacks {records.unlisted} launches. Raise capacity= from "

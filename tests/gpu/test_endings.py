@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import cute_utils as cu
+from cute_utils.log.buffers.ports import SimulatorPort
 from cute_utils.log.buffers.unpacking import Reading, unpack
 from cute_utils.log.switchboard import board
 from examples.device_arrays import hopper, use_gpu, why_no_hopper
@@ -154,12 +155,13 @@ def test_a_device_reset_gets_a_clear_error(tmp_path):
 
 
 @pytest.mark.parametrize("keep", ["first", "last"])
-def test_lanes_that_take_slots_ahead_are_counted_exactly_in_a_full_log(keep):
+def test_lanes_that_take_slots_ahead_are_counted_exactly_in_a_full_log(keep, monkeypatch):
     @cute.jit
     def body():
         for k in range(100):
             cu.printf("{}", k, where=cu.per_warp, tag="k")
 
+    monkeypatch.setattr(SimulatorPort, "shortest_lap", 0)
     with pytest.warns(RuntimeWarning, match="dropped"), cu.configure(debug="k"):
         with cu.record(32 * (2**16 + 5), keep=keep) as log:  # a batch meets the ring's end
             run_kernel(body, grid=32, block=1024)

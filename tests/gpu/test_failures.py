@@ -9,7 +9,7 @@ import pytest
 from cutlass import pipeline
 
 import cute_utils as cu
-from cute_utils.log.buffers.ports import GpuPort
+from cute_utils.log.buffers.ports import GpuPort, SimulatorPort
 from examples.device_arrays import why_no_hopper
 from examples.hopper_gemm import matmul
 from tests import planting
@@ -80,7 +80,8 @@ def test_no_record_that_a_trap_cut_short_is_read_as_data():
 
 @pytest.mark.filterwarnings("ignore:The record log was full")
 @pytest.mark.parametrize("capacity", [32 * 100, 32 << 16, 32 << 19][: 1 if why_no_hopper() else 3])
-def test_an_overflow_before_a_trap_keeps_the_last_step(capacity):
+def test_an_overflow_before_a_trap_keeps_the_last_step(capacity, monkeypatch):
+    monkeypatch.setattr(SimulatorPort, "shortest_lap", 0)
     steps = 3 * capacity // 32
 
     @cute.jit

@@ -9,7 +9,7 @@ import pytest
 from cutlass import Float32, Int32
 
 import cute_utils as cu
-from cute_utils.log.buffers.ports import GpuPort, SimulatorPort
+from cute_utils.log.buffers.ports import Port
 from examples.device_arrays import hopper
 from tests.harness import cells, printed, recorded, run_kernel, without_prefix
 
@@ -279,8 +279,7 @@ def steps(count: Int32, fails_at: Int32):
 @pytest.mark.parametrize("slots", [1, 7, 64])
 @pytest.mark.parametrize("lap", [0, 100, 1000])
 def test_the_last_records_are_kept_and_the_rest_counted(slots, lap, monkeypatch, tmp_path):
-    for port in (GpuPort, SimulatorPort):
-        monkeypatch.setattr(port, "shortest_lap", lap)
+    monkeypatch.setattr(Port, "shortest_lap", lap)
     with pytest.warns(RuntimeWarning, match="dropped the oldest"), cu.configure(debug="all"):
         with cu.record(32 * slots, keep="last", path=tmp_path / "run.log") as log:
             run_kernel(steps, Int32(101), Int32(-1), block=1)
@@ -297,10 +296,10 @@ def test_a_small_ring_that_many_threads_race_for_holds_only_true_records(monkeyp
         i = cu.grid(1)
         cu.printf("{}", (i,) * 12, where=cu.everywhere, tag="i")
 
-    monkeypatch.setattr(GpuPort, "shortest_lap", 0)
-    with pytest.warns(RuntimeWarning, match="dropped"):
+    monkeypatch.setattr(Port, "shortest_lap", 0)
+    with pytest.warns(RuntimeWarning, match="dropped|not whole"):
         with cu.configure(debug="i"), cu.record(32 * 1000, keep="last") as log:
             run_kernel(body, grid=64, block=256)
     writers = log.events["block"] * 256 + log.events["thread"]
     assert (np.array(log.values("i").tolist()) == writers[:, None]).all()
-    assert len(log) + log.dropped == 64 * 256
+    assert len(log) + log.dropped + log.incomplete == 64 * 256

@@ -1,6 +1,7 @@
 """A lone lane's later records in a run of slots take their header from the first."""
 
 import mmap
+import warnings
 
 import cutlass.cute as cute
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import cute_utils as cu
 from cute_utils.log.buffers import wire
 from cute_utils.log.buffers.areas import Area, Plan
+from cute_utils.log.buffers.ports import Port
 from cute_utils.log.switchboard import board
 from tests.harness import run_kernel
 
@@ -36,6 +38,23 @@ def test_none_borrows_a_header_across_a_store_that_has_not_arrived(half, slot, k
         area = board.stores[-1].areas[board._simulator]
         first_slots(area)[half, slot] = 0
     assert (len(log), log.incomplete) == (kept, incomplete)
+
+
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_store_from_the_lap_before_is_counted_and_warned_of(is_late, monkeypatch):
+    monkeypatch.setattr(Port, "shortest_lap", 0)
+    with warnings.catch_warnings(record=True) as caught, cu.simulate():
+        warnings.simplefilter("always", RuntimeWarning)
+        with cu.record(32 * 7, keep="last") as log:
+            run_kernel(count)
+            slots = first_slots(board.stores[-1].areas[board._simulator])
+            old = slots[1, 5].copy()
+            run_kernel(count)
+            if is_late:
+                slots[1, 5] = old
+    assert str(log).splitlines() == [f"{k} {-k}" for k in range(7) if (k, is_late) != (5, True)]
+    assert (log.dropped, log.incomplete) == (7, is_late)
+    assert sum("1 of the newest records" in str(each.message) for each in caught) == is_late
 
 
 @pytest.mark.parametrize("began", [5, 2**16 - 1, 2**32 - 1, 2**48 - 1])

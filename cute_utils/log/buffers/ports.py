@@ -47,8 +47,9 @@ class Port:
     """Writers in this process's own memory. `area` is where they write now."""
 
     name: str
-    #: The fewest slots in a ring that these writers go round.
-    shortest_lap = 0
+    #: The fewest slots in a ring that these writers go round. A store that arrives a whole lap late
+    #: replaces a newer record, whatever its scope: docs/limits.md has how late they have been.
+    shortest_lap = 1 << 20
     _base: int
 
     def __init__(self) -> None:
@@ -121,7 +122,7 @@ class Port:
 class HostPort(Port):
     """Host functions. Each holds a mutex while it writes a record."""
 
-    name, _base = "host", wire.HOST_BASE
+    name, _base, shortest_lap = "host", wire.HOST_BASE, 0
 
     def __init__(self) -> None:
         _page_at(self._base)[:] = 0  # a forked child may find the mutex held
@@ -168,9 +169,6 @@ class GpuPort(Port):
     """One GPU. Its areas are pinned host memory, and so can be read after a trap."""
 
     name, _base = "gpu", wire.DEVICE_BASE
-    # On a busy bus a store can arrive after 2^16 later ones, whatever its scope, and in a ring that
-    # short it would replace a newer record. None has been seen to be 2^17 late.
-    shortest_lap = 1 << 20
 
     def __init__(self, context: Any) -> None:
         self._context, self._life = context, driver.call("cuCtxGetId", context)

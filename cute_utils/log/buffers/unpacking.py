@@ -46,14 +46,13 @@ class _Found(NamedTuple):
     unexplained: int
 
 
-def _find(stretch: Stretch, sites: Mapping[int, Site], settled: bool) -> _Found:
+def _find(stretch: Stretch, sites: Mapping[int, Site]) -> _Found:
     is_head, is_whole = stretch.is_head, stretch.is_whole
     heads, unexplained = whole_records(
         stretch.slots, is_head & is_whole, is_whole & ~is_head, sites
     )
     dropped, incomplete = stretch.counted, int(is_head.sum()) - len(heads) - unexplained
     if stretch.went_round:
-        incomplete *= not settled  # otherwise a later record has taken their place
         begun = stretch.counted + int(is_head[max(stretch.uncounted, 0) :].sum())
         dropped = max(begun - len(heads) - unexplained - incomplete, 0)
     return _Found(stretch.slots, heads, stretch.start, dropped, incomplete, unexplained)
@@ -87,7 +86,7 @@ def _marks(slots: Slots, heads: Indices, sites: Mapping[int, Site]) -> list[Mark
 
 def marks_in(reading: Reading, sites: Mapping[int, Site], most: int) -> list[Mark]:
     """The newest marks of an area."""
-    found = _find(reading.area.read(wire.LAUNCHES, reading.counts, settled=False), sites, False)
+    found = _find(reading.area.read(wire.LAUNCHES, reading.counts, settled=False), sites)
     return _marks(found.slots, found.heads[-most:], sites)
 
 
@@ -168,7 +167,7 @@ def _resolve_kernels(
 ) -> tuple[list[Launch], int]:
     """Put each record's launch and time in its header. Give the launches, and how many more."""
     stretch = reading.area.read(wire.LAUNCHES, reading.counts, settled=reading.settled)
-    listed, reports = _find(stretch, sites, reading.settled), rings[wire.REPORTS]
+    listed, reports = _find(stretch, sites), rings[wire.REPORTS]
     numbers = (reports.slots[reports.heads, 0] >> 1).tolist()
     is_mark = np.array([sites[number].kind == "launch" for number in numbers], bool)
     rings[wire.REPORTS] = reports._replace(heads=reports.heads[~is_mark])
@@ -198,7 +197,7 @@ def unpack(readings: Mapping[str, Reading], sites: Mapping[int, Site], rank: int
         rings = []
         for ring in (wire.RECORDS, wire.REPORTS):
             stretch = reading.area.read(ring, reading.counts, settled=reading.settled)
-            each = _find(stretch, sites, reading.settled)
+            each = _find(stretch, sites)
             if ring == wire.RECORDS and len(stretch.slots) > reading.area.plan.slots:
                 each = _newest(each, stretch, reading.area.plan.slots)
             rings.append(each._replace(origin=each.origin + (2 * number + ring << 56)))
