@@ -20,6 +20,10 @@ Block = int | tuple[int, ...] | list[int] | range
 _ARE_TAGS_ON = "A tagged call writes only if its tag was on when it was traced."
 
 
+def _lost(records: Records) -> str:
+    return f" {records.dropped} records were dropped." if records.dropped else ""
+
+
 def meeting(
     records: Records,
     tag: str | None = None,
@@ -85,7 +89,7 @@ def showings(
     key: Mapping[str, int] | None = None,
 ) -> tuple[Records, list[Showing]]:
     """The showings of a name that meet some conditions, and the records that they refer to."""
-    lost = f" {records.dropped} records were dropped." if records.dropped else ""
+    lost = _lost(records)
     found = every = showings_of(records, name)
     if not every:
         names = tile_names(records)
@@ -129,7 +133,7 @@ def table_of(records: Records, site_or_tag: Site | int | str) -> NDArray[Any]:
     if not meant:
         raise LogError(
             f"No line with the tag, name or site {site_or_tag!r} is in this log. It has "
-            f"{list(records.sites.values())}. {_ARE_TAGS_ON}"
+            f"{list(records.sites.values())}.{_lost(records)} {_ARE_TAGS_ON}"
         )
     parts = [
         (rows, _named_columns(records, s, rows)) for s, rows in records.by_site() if s in meant

@@ -10,7 +10,7 @@ from cutlass import Float32, Int32
 
 import cute_utils as cu
 from cute_utils.log.buffers.ports import Port
-from examples.device_arrays import hopper
+from examples.device_arrays import hopper, why_no_hopper
 from tests.harness import cells, printed, recorded, run_kernel, without_prefix
 
 
@@ -301,5 +301,6 @@ def test_a_small_ring_that_many_threads_race_for_holds_only_true_records(monkeyp
         with cu.configure(debug="i"), cu.record(32 * 1000, keep="last") as log:
             run_kernel(body, grid=64, block=256)
     writers = log.events["block"] * 256 + log.events["thread"]
-    assert (np.array(log.values("i").tolist()) == writers[:, None]).all()
+    if why_no_hopper() or len(log):  # on a card, late stores can replace all of so short a ring
+        assert (np.array(log.values("i").tolist()) == writers[:, None]).all()
     assert len(log) + log.dropped + log.incomplete == 64 * 256

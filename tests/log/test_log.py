@@ -86,6 +86,18 @@ def test_a_full_log_drops_whole_records_counts_them_and_warns():
     assert (log.dropped, log.incomplete) == (4995, 0)
 
 
+def test_asking_for_a_line_that_did_not_fit_says_that_records_were_dropped():
+    @cute.jit
+    def wide(n: Int32):
+        cu.printf("{}", (n,) * 5, tag="wide")
+
+    with pytest.warns(RuntimeWarning, match="dropped"):
+        with cu.configure(debug="wide"), cu.record(32) as log:
+            wide(3)
+    with pytest.raises(cu.LogError, match="1 records were dropped"):
+        log.values("wide")
+
+
 def test_a_failed_assert_is_reported_when_the_log_is_full():
     def body(n):
         count(n)
