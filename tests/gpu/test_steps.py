@@ -291,16 +291,33 @@ def test_the_last_records_are_kept_and_the_rest_counted(slots, lap, monkeypatch,
         assert (str(each), len(each) + each.dropped, each.incomplete) == (str(log), 101 + 34, 0)
 
 
-def test_a_small_ring_that_many_threads_race_for_holds_only_true_records(monkeypatch):
+def raced_for(warning):
+    """A log of 1,000 slots to which each of 64 * 256 threads has written its own index."""
+
     def body():
         i = cu.grid(1)
         cu.printf("{}", (i,) * 12, where=cu.everywhere, tag="i")
 
-    monkeypatch.setattr(Port, "shortest_lap", 0)
-    with pytest.warns(RuntimeWarning, match="dropped|not whole"):
+    with pytest.warns(RuntimeWarning, match=warning):
         with cu.configure(debug="i"), cu.record(32 * 1000, keep="last") as log:
             run_kernel(body, grid=64, block=256)
+    return log
+
+
+def has_true_values(log):
     writers = log.events["block"] * 256 + log.events["thread"]
+    return (np.array(log.values("i").tolist()) == writers[:, None]).all()
+
+
+def test_a_small_log_that_many_threads_race_for_holds_only_true_records():
+    log = raced_for("dropped")
+    assert has_true_values(log)
+    assert len(log) + log.dropped == 64 * 256
+
+
+def test_a_ring_so_short_that_stores_come_a_lap_late_gives_no_false_record(monkeypatch):
+    monkeypatch.setattr(Port, "shortest_lap", 0)
+    log = raced_for("dropped|not whole")
     if why_no_hopper() or len(log):  # on a card, late stores can replace all of so short a ring
-        assert (np.array(log.values("i").tolist()) == writers[:, None]).all()
+        assert has_true_values(log)
     assert len(log) + log.dropped + log.incomplete == 64 * 256
