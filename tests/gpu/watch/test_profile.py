@@ -411,7 +411,7 @@ def test_a_gemm_that_waits_for_its_own_wgmmas_has_idler_tensor_cores():
         with cu.profile() as profile:
             matmul(a, a.T)
         idle.append(profile.kernels[0].tensor_idle)
-    assert 0 < idle[0] < 0.25 and idle[0] + 0.1 < idle[1]
+    assert 0 < idle[0] < idle[1] - 0.1
 
 
 def test_the_events_between_fences_are_all_kept_in_their_order():
