@@ -316,6 +316,17 @@ def test_the_end_of_an_mbarrier_races_with_a_wait_on_it(ending):
         assert ("race", frozenset([2, 3])) in found(ended("", ending), seed, block=64)
 
 
+@pytest.mark.parametrize("pause", ["", "@%p1 nanosleep.u32 1000;", "@!%p1 nanosleep.u32 1000;"])
+@pytest.mark.parametrize("user", [0, 32])
+@pytest.mark.parametrize("barrier", ["", "bar.sync 0;"])
+def test_each_warp_that_initialises_an_mbarrier_does_so_before_its_use(pause, user, barrier):
+    body = f"""setp.lt.u32 %p1, %t, 32; setp.eq.u32 %p2, %t, {user}; {pause}
+        mbarrier.init.shared.b64 [bars], 2; {barrier}
+        @%p2 mbarrier.arrive.shared.b64 _, [bars];"""
+    for seed in range(3):
+        assert found(body, seed, block=64) == (set() if barrier else {("race", frozenset([2, 3]))})
+
+
 def multiplied(*lines):
     """`MULTIPLY` has the accumulator %r1 to %r4, and takes A from %r5 to %r8."""
     start = "mov.u32 %r9, tile; shr.u32 %r9, %r9, 4; cvt.u64.u32 %d1, %r9;"

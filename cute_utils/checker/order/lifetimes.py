@@ -1,6 +1,6 @@
 """The life of an mbarrier, which begins at its `init` and ends at an `inval` or the next `init`.
 
-1. Its `init` happens before its uses.
+1. Its `init` happens before its uses. If several warps initialise it side by side, all of those do.
 2. The waits on it happen before its end. Otherwise one may still be polling, and never pass.
 3. While it lives, no load, store or copy touches its bytes.
 
@@ -22,7 +22,7 @@ from cute_utils.checker.order.clocks import Clocks
 from cute_utils.checker.order.mbarrier_users import VERBS, MbarrierUsers
 from cute_utils.checker.order.publication import Publication
 from cute_utils.checker.order.sites import Sites
-from cute_utils.simulator.arrays import Indices, Mask
+from cute_utils.simulator.arrays import Array, Indices, Mask
 from cute_utils.simulator.ptx.syntax import Place
 from cute_utils.wording import runs
 
@@ -32,6 +32,7 @@ _INIT = np.dtype(
         ("warp", np.int64),
         ("time", np.int32),  # that warp's
         ("fenced", np.int32),  # its time at its next fence or block barrier, or `_NEVER`
+        ("is_used", bool),  # whether the mbarrier has been used since
     ]
 )
 _NEVER = np.iinfo(np.int32).max
@@ -64,6 +65,9 @@ class Lifetimes:
         self._awaits_fence = False
         #: Shape (numbers, warps of a block). Each warp's time at its last wait in this life, or 0.
         self._waited_at = np.zeros((1, clocks.wave.block_warps), np.int32)
+        #: The same shape. Each warp's time at an `init` that is not ordered before the latest, or 0.
+        self._rival_inits = np.zeros_like(self._waited_at)
+        self._has_rivals = False
         #: Whether an `init` has overwritten something that was stored. Only then are loads checked.
         self.covers_data = False
 
@@ -72,11 +76,15 @@ class Lifetimes:
         warps = threads >> 5
         self._inits = grown(self._inits, int(numbers.max()) + 1)
         self._waited_at = grown(self._waited_at, int(numbers.max()) + 1)
+        self._rival_inits = grown(self._rival_inits, int(numbers.max()) + 1)
         self.end(place, "reinitialises", threads, slots, numbers)
+        earlier = self._inits[numbers]
+        self._inits["is_used"][numbers] = False
         self._inits["warp"][numbers] = warps
         self._inits["time"][numbers] = self._clocks.now[warps]
         self._inits["fenced"][numbers] = _NEVER
         self._awaits_fence = True
+        self._keep_rivals(place, threads, slots, numbers, earlier)
 
     def end(
         self, place: Place, verb: str, threads: Indices, slots: Indices, numbers: Indices
@@ -117,6 +125,9 @@ class Lifetimes:
         warps = threads >> 5
         if use == "wait":
             self._waited_at[numbers, self._wave.warp_in_block[warps]] = clocks.now[warps]
+        self._inits["is_used"][numbers] = True
+        if self._has_rivals:
+            self._report(place, use, threads, slots, self._misses_a_rival(warps, numbers))
         inits = self._inits[numbers]
         agents = clocks.agent_of[inits["warp"]]
         is_sure = clocks.knows(warps, agents, inits["fenced"]) | (inits["warp"] == warps)
@@ -158,6 +169,42 @@ class Lifetimes:
         )
         fault = self._wave.fault("undefined", site.place, batch.threads[hits.any(axis=1)], text)
         self._findings.add_fault(fault, places, advice)
+
+    def _keep_rivals(
+        self, place: Place, threads: Indices, slots: Indices, numbers: Indices, earlier: Array
+    ) -> None:
+        """Keep the inits that may come after the latest. `earlier` has those before this step."""
+        clocks = self._clocks
+        wave = self._wave
+        warps = threads >> 5
+        is_unordered = ~clocks.knows(warps, clocks.agent_of[earlier["warp"]], earlier["time"])
+        is_unordered &= earlier["warp"] != warps
+        if (too_late := is_unordered & earlier["is_used"]).any():
+            slot = slots[too_late][0]
+            text = f"initialises {wave.mbarriers.name(slot)}, which another warp may already use"
+            sentences, places = self._users.describe(slot, VERBS)
+            fault = wave.fault("race", place, threads[too_late], text)
+            self._findings.add_fault(fault, places, f"Let one thread initialise it.\n{sentences}")
+        rivals = earlier[is_unordered]
+        self._rival_inits[numbers[is_unordered], wave.warp_in_block[rivals["warp"]]] = rivals[
+            "time"
+        ]
+        is_beside = warps != self._inits["warp"][numbers]  # another warp runs this same step
+        beside = warps[is_beside]
+        self._rival_inits[numbers[is_beside], wave.warp_in_block[beside]] = clocks.now[beside]
+        self._has_rivals |= bool(rivals.size or beside.size)
+
+    def _misses_a_rival(self, warps: Indices, numbers: Indices) -> Mask:
+        """Whether some rival `init` of the mbarrier `numbers[i]` is not ordered before `warps[i]`."""
+        clocks = self._clocks
+        rows, rivals_in_block = np.nonzero(self._rival_inits[numbers])
+        latest = self._inits["warp"][numbers[rows]]
+        rivals = latest - self._wave.warp_in_block[latest] + rivals_in_block
+        times = self._rival_inits[numbers[rows], rivals_in_block]
+        is_known = clocks.knows(warps[rows], clocks.agent_of[rivals], times)
+        misses = np.zeros(len(warps), bool)
+        misses[rows[~is_known & (rivals != warps[rows])]] = True
+        return misses
 
     def _report(
         self,
