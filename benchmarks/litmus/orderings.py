@@ -5,7 +5,7 @@ Each thread has a `%cell` of global memory, on a cache line of its own, and a `%
 `%next` is the word of the same lane in another warp.
 """
 
-from benchmarks.litmus.kernels import BLOCK_BYTES, BLOCKS, MAP, PAGES, Litmus
+from benchmarks.litmus.kernels import BLOCK_BYTES, BLOCKS, PAGES, Litmus
 
 THREADS = 256
 CLUSTER = "barrier.cluster.arrive; barrier.cluster.wait;"
@@ -227,19 +227,19 @@ _BETWEEN_PROXIES = [
 ]
 
 
+_MULTIPLY = """wgmma.mma_async.sync.aligned.m64n8k32.s32.u8.u8 \
+        {%got, %r1, %r2, %r3}, {%r4, %r4, %r4, %r4}, %d2, 1;
+    wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"""
+
+
 def product(fill, after):
     """Each warpgroup multiplies ones by 256 bytes of `tile`, so that each sum is 32 of those."""
-    multiply = (
-        "wgmma.mma_async.sync.aligned.m64n8k32.s32.u8.u8 "
-        "{%got, %r1, %r2, %r3}, {%r4, %r4, %r4, %r4}, %d2, 1;"
-    )
     return f"""{fill}
         mov.u32 %r1, tile; and.b32 %r1, %r1, 0x3FFFF; shr.u32 %r1, %r1, 4;
         or.b32 %r1, %r1, 0x80000;
         cvt.u64.u32 %d2, %r1; mov.u32 %r4, 0x01010101;
         mov.u32 %got, 0; mov.u32 %r1, 0; mov.u32 %r2, 0; mov.u32 %r3, 0;
-        wgmma.fence.sync.aligned; {multiply}
-        wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+        wgmma.fence.sync.aligned; {_MULTIPLY}
         {after} mul.lo.u32 %want, %odd, 32;"""
 
 
@@ -248,6 +248,17 @@ _ASYNC_FILL = f"""{NOISE} mad.wide.u32 %d1, %t, 4, %page;
 #: Warps 0 and 4 release the stage for their warpgroups, and then overwrite it.
 _OVERWRITE = """and.b32 %r5, %warp, 3; setp.ne.u32 %p2, %r5, 0; @%p2 bra on; bar.sync 1, 64;
     shr.u32 %r5, %warp, 2; mad.lo.u32 %r5, %r5, -384, %word; st.shared.u32 [%r5], -1; on:"""
+_KEPT = "ld.volatile.global.u32 %r5, [%cell];"
+_ADD = "add.u32 %r5, %got, %round;"
+_ADDED = "ld.volatile.global.u32 %r6, [%cell]; xor.b32 %r5, %r5, %r6; sub.u32 %r5, %r5, %round;"
+
+
+def multiplied_again(name, verdict, read, recall):
+    """The sum doubles, and the value that `read` saw before is then taken off. That is in `%r5`."""
+    after = f"{read}\n{_MULTIPLY} {recall} sub.u32 %got, %got, %r5;"
+    return rounds_of(name, verdict, product(fetch("%page", COPY) + wait(COPY), after))
+
+
 _OF_WGMMA = [
     rounds_of("cp.async, barrier, WGMMA", "clean", product(_ASYNC_FILL, "")),
     rounds_of(
@@ -255,6 +266,9 @@ _OF_WGMMA = [
         "clean",
         product(fetch("%page", COPY) + wait(COPY), _OVERWRITE),
     ),
+    multiplied_again("an accumulator is stored, and multiplied again", "race", KEEP, _KEPT),
+    multiplied_again("the same, with a fence", "clean", KEEP + "wgmma.fence.sync.aligned;", _KEPT),
+    multiplied_again("an accumulator is added, and multiplied again", "clean", _ADD, _ADDED),
 ]
 
 _REUSE = f"""mov.u32 %r1, bars; mad.lo.u32 %r1, %t, 8, %r1;
@@ -298,42 +312,10 @@ _OF_MBARRIERS = [
 ]
 
 
-def through_map(name, verdict, fences, after_copy=""):
-    """Thread 0 points its block's map at the round's page, and copies through it."""
-    first_copy = "".join(
-        f"ld.global.u64 %d1, [%memory+{MAP + i}]; st.global.u64 [%base+{i}], %d1;"
-        for i in range(0, 128, 8)
-    )
-    load = "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
-    loads = "".join(f"{load} [tile+{1024 * i}], [%base, {{0}}], [bars+{COPY}];" for i in range(4))
-    body = f"""@!%first bra on; setp.ne.u32 %p2, %round, 1; @%p2 bra edit;
-        {first_copy} {RELEASE_MAP} {ACQUIRE_MAP}
-        edit: {POINT_AT.format("%page")} {fences}
-        mbarrier.arrive.expect_tx.shared.b64 _, [bars+{COPY}], 4096; {loads}
-        {after_copy}
-        on: {wait(COPY)} ld.shared.u32 %got, [%word+3072]; mul.lo.u32 %want, %odd, 0x01010101;"""
-    return rounds_of(name, verdict, body)
-
-
-POINT_AT = "tensormap.replace.tile.global_address.global.b1024.b64 [%base], {};"
-RELEASE_MAP = "fence.proxy.tensormap::generic.release.gpu;"
-ACQUIRE_MAP = "fence.proxy.tensormap::generic.acquire.gpu [%base], 128;"
-_BOTH = RELEASE_MAP + ACQUIRE_MAP
-_CHANGE = POINT_AT.format("%other_page")
-_DRAIN = "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"
-_OF_MAPS = [
-    through_map("a tensor map is released and acquired", "clean", _BOTH),
-    through_map("the same, with no release", "race", ACQUIRE_MAP),
-    through_map("the same, with no acquire", "race", RELEASE_MAP),
-    through_map("a map is changed under a load", "race", _BOTH, _CHANGE),
-    through_map("the same, after a wait for a bulk group", "note", _BOTH, _DRAIN + _CHANGE),
-]
-
 ORDERINGS = [
     *_BETWEEN_THREADS,
     *_AFTER_LOADS,
     *_BETWEEN_PROXIES,
     *_OF_WGMMA,
     *_OF_MBARRIERS,
-    *_OF_MAPS,
 ]

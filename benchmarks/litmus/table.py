@@ -7,6 +7,7 @@ import multiprocessing
 
 from benchmarks.litmus.endings import ENDINGS
 from benchmarks.litmus.kernels import verdict_of, wrong_values_on_card
+from benchmarks.litmus.maps import MAPS
 from benchmarks.litmus.orderings import ORDERINGS, THREADS
 from benchmarks.litmus.pools import POOLS
 from cute_utils.errors import CuteUtilsError
@@ -59,7 +60,8 @@ def outcomes(outcome_of, tests):
 
 def main():
     print(f"A count is of at most {BLOCKS * THREADS * ROUNDS} values passed.")
-    for outcome_of, tests in ((of_ordering, ORDERINGS), (of_ending, ENDINGS), (of_pool, POOLS)):
+    groups = ((of_ordering, ORDERINGS + MAPS), (of_ending, ENDINGS), (of_pool, POOLS))
+    for outcome_of, tests in groups:
         print()
         for test, outcome in outcomes(outcome_of, tests):
             print(f"{test.name:48} {verdict_of(test):16} {outcome}", flush=True)

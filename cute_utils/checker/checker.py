@@ -22,7 +22,8 @@ from cute_utils.checker.costs import Costs, Sums, add_cost
 from cute_utils.checker.coverage.points import PointReader
 from cute_utils.checker.findings import Findings
 from cute_utils.checker.history.arrays import Placement
-from cute_utils.checker.order.model import History, Order
+from cute_utils.checker.order.launches import History
+from cute_utils.checker.order.model import Order
 from cute_utils.checker.report import Coverage, Report
 from cute_utils.checker.rules import Rules
 from cute_utils.checker.sampling import Choice, chosen_clusters

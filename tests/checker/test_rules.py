@@ -5,6 +5,7 @@ import pytest
 
 from benchmarks.litmus.endings import ENDINGS
 from benchmarks.litmus.kernels import verdict_of
+from benchmarks.litmus.maps import MAPS
 from benchmarks.litmus.orderings import ORDERINGS
 from benchmarks.litmus.pools import POOLS
 from cute_utils.checker import Checker
@@ -28,7 +29,7 @@ from tests.checker.test_model import (
 from tests.simulator.kernels import run, wait
 
 
-@pytest.mark.parametrize("test", ORDERINGS + POOLS + ENDINGS, ids=lambda test: test.name)
+@pytest.mark.parametrize("test", ORDERINGS + MAPS + POOLS + ENDINGS, ids=lambda test: test.name)
 def test_a_litmus_test_has_its_verdict(test):
     assert verdict_of(test) == test.verdict
 
@@ -275,6 +276,34 @@ def test_a_copy_that_each_warp_issues_is_told_to_choose_one_thread(delay):
     assert "let one thread of the block issue it" in finding.message
 
 
+@pytest.mark.parametrize(
+    ("operation", "issuers", "is_found"),
+    [
+        ("add", "setp.eq.u32 %p1, %t, 0;", False),
+        ("add", "setp.lt.u32 %p1, %t, 2;", True),
+        ("add", "elect.sync _|%p1, -1;", True),
+        ("max", "elect.sync _|%p1, -1;", False),
+        ("add", "elect.sync _|%p1, -1; and.b32 %r6, %t, 32;", False),  # to two places
+        ("add", "elect.sync _|%p1, -1; and.b32 %r7, %t, 32;", False),  # from two places
+    ],
+)
+def test_a_bulk_sum_that_several_threads_issue(operation, issuers, is_found):
+    body = f"""{PUT} fence.proxy.async; bar.sync 0; mov.u32 %r6, 0; mov.u32 %r7, 0; {issuers}
+        mad.wide.u32 %d1, %r6, 1, %out; mov.u32 %r5, tile; add.u32 %r5, %r5, %r7;
+        @%p1 cp.reduce.async.bulk.global.shared::cta.bulk_group.{operation}.u32 [%d1], [%r5], 32;
+        {DRAIN}"""
+    for seed in range(2):
+        assert found(body, seed, block=64) == ({("race", frozenset([3]))} if is_found else set())
+
+
+def test_threads_may_take_turns_at_a_bulk_sum():
+    body = f"""{PUT} fence.proxy.async; mov.u32 %r5, 0;
+        l: bar.sync 0; setp.eq.u32 %p1, %t, %r5;
+        @%p1 cp.reduce.async.bulk.global.shared::cta.bulk_group.add.u32 [%out], [tile], 32; {DRAIN}
+        add.u32 %r5, %r5, 16; setp.lt.u32 %p2, %r5, 64; @%p2 bra l;"""
+    assert found(body, block=64) == set()
+
+
 def ended(between, ending):
     """Two warps meet at an mbarrier, and thread 0 then ends its life."""
     return f"""{INIT.format(64)} mbarrier.arrive.shared.b64 _, [bars];
@@ -342,6 +371,7 @@ FENCE = "wgmma.fence.sync.aligned;"
 FINISH = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
 AGAIN = "mov.u32 %r10, 0;"
 LOOP = FINISH + "add.u32 %r10, %r10, 1; setp.lt.u32 %p1, %r10, 2; @%p1 bra l;"
+KEEP = "st.global.u32 [%cell], %r3;"
 LOAD_A = "ld.global.u32 %r5, [%cell];"
 CASES |= {
     name: case(multiplied(*lines), *expected, block=128)
@@ -357,6 +387,16 @@ CASES |= {
             "the accumulator is scaled with no fence after",
             [FENCE + MULTIPLY + FINISH, "shl.b32 %r1, %r1, 1;", MULTIPLY],
             ("race", 2, 4),
+        ),
+        (
+            "the accumulator is stored with no fence after",
+            [FENCE + MULTIPLY + FINISH, KEEP, MULTIPLY],
+            ("race", 3, 4),
+        ),
+        ("a read has moved past the fence", [FENCE + MULTIPLY + FINISH, FENCE, KEEP, MULTIPLY]),
+        (
+            "that read does not run",
+            [FENCE + MULTIPLY + FINISH, "setp.gt.u32 %p1, %t, 999; @%p1 " + KEEP, MULTIPLY],
         ),
         (
             "a fence under a condition",
@@ -404,6 +444,10 @@ FETCH = (
     ".global.mbarrier::complete_tx::bytes [tile], [%out, {0}], [bars];"
 )
 SEND = "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%out, {0}], [tile];"
+FETCH_MORE = FETCH.replace("[bars]", "[bars+8]").replace("[tile]", "[tile+128]")
+FETCH_MORE = "mbarrier.init.shared.b64 [bars+8], 1;" + FETCH_MORE
+SYNC = "bar.warp.sync 1;"
+DRAIN_READS = DRAIN.replace("wait_group", "wait_group.read")
 RAISE = "st.release.gpu.u32 [%out+128], 1;"
 SEE = "l: ld.acquire.gpu.u32 %r1, [%out+128]; setp.eq.u32 %p2, %r1, 0; @%p2 bra l;"
 
@@ -420,7 +464,18 @@ SEE = "l: ld.acquire.gpu.u32 %r1, [%out+128]; setp.eq.u32 %p2, %r1, 0; @%p2 bra 
         ([FETCH, EDIT, wait()], [], "may still be reading that map"),
         ([FETCH, "st.global.u32 [%out+124], 0;", wait()], [], "may still be reading that map"),
         ([FETCH, wait(), EDIT], [], ""),
-        ([FETCH, DRAIN, EDIT, wait()], [], ""),
+        ([FETCH, DRAIN, EDIT, wait()], [], "Wait on its mbarrier first"),
+        ([FETCH, SYNC, DRAIN, EDIT, wait()], [], ""),
+        (
+            [FETCH, SYNC, FETCH_MORE, DRAIN, EDIT, wait(), wait("bars+8")],
+            [],
+            "Wait on its mbarrier first",
+        ),
+        ([FETCH, DRAIN, SYNC, DRAIN_READS, EDIT, wait()], [], "sync_warp() between"),
+        ([FETCH, wait(), SEND, DRAIN_READS, EDIT], [], "sync_warp() between"),
+        ([FETCH, wait(), SEND, DRAIN_READS, DRAIN, EDIT], [], ""),
+        ([FETCH, wait(), SEND, DRAIN_READS, "bar.sync 0;", EDIT], [], ""),
+        ([FETCH, wait(), SEND, DRAIN_READS, RAISE], [SEE, EDIT], ""),
         ([FETCH, wait(), SEND, EDIT, DRAIN], [], "may still be reading that map"),
         ([FETCH, wait(), SEND, DRAIN, EDIT], [], ""),
         ([EDIT, RELEASE, RAISE], [SEE, ACQUIRE, FETCH, wait()], ""),

@@ -14,9 +14,10 @@ Read the modules in this order:
   clocks. `semantics` reads their spellings. `lanes`, `lifetimes`, `meetings`, `relaxed`,
   `skipped_phases` and `unseen_phases` have special cases.
 - `visibility`, with `publication` and `loads`: the pairs that are ordered, and wrong all the same.
-- `exits`, `tensor_maps`: the rules on a block's lifetime, and on maps that a kernel writes.
+- `exits`, `tensor_maps`, `repeated_sums`: the rules on a block's lifetime, on maps that a kernel
+  writes, and on bulk reductions.
 - `clashes`, `reporting`, `wording`: from a race to a finding.
-- `model`: `Order`, which holds all of these for one wave.
+- `model`: `Order`, which holds all of these for one wave. `launches` has what waves share.
 
 A *wave* is a set of whole clusters that the simulator runs together. Threads, warps and blocks are
 numbered from 0 within their wave, and thread `t` is lane `t & 31` of warp `t >> 5`. A launch

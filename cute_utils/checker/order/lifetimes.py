@@ -65,7 +65,7 @@ class Lifetimes:
         self._awaits_fence = False
         #: Shape (numbers, warps of a block). Each warp's time at its last wait in this life, or 0.
         self._waited_at = np.zeros((1, clocks.wave.block_warps), np.int32)
-        #: The same shape. Each warp's time at an `init` that is not ordered before the latest, or 0.
+        #: The same shape. Each warp's time at a *rival* `init`, which may follow the latest, or 0.
         self._rival_inits = np.zeros_like(self._waited_at)
         self._has_rivals = False
         #: Whether an `init` has overwritten something that was stored. Only then are loads checked.
@@ -195,7 +195,7 @@ class Lifetimes:
         self._has_rivals |= bool(rivals.size or beside.size)
 
     def _misses_a_rival(self, warps: Indices, numbers: Indices) -> Mask:
-        """Whether some rival `init` of the mbarrier `numbers[i]` is not ordered before `warps[i]`."""
+        """Whether the mbarrier `numbers[i]` has a rival `init` that `warps[i]` does not know."""
         clocks = self._clocks
         rows, rivals_in_block = np.nonzero(self._rival_inits[numbers])
         latest = self._inits["warp"][numbers[rows]]

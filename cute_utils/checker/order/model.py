@@ -16,7 +16,7 @@ with the warp's present time, as if the thread had made the accesses at the wait
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -25,7 +25,6 @@ import numpy as np
 
 from cute_utils.checker.findings import Findings
 from cute_utils.checker.order import epochs
-from cute_utils.checker.order.agents import Agents
 from cute_utils.checker.order.arrays import Epochs
 from cute_utils.checker.order.barriers import BarrierOrder
 from cute_utils.checker.order.batches import AccessBatch, Batches
@@ -34,19 +33,19 @@ from cute_utils.checker.order.deferred import defer_lone_read
 from cute_utils.checker.order.epochs import IN_FLIGHT
 from cute_utils.checker.order.exits import Exits
 from cute_utils.checker.order.fences import Fences
-from cute_utils.checker.order.flags import Flags, FlagsByRegion
+from cute_utils.checker.order.flags import Flags
 from cute_utils.checker.order.lanes import LaggingLanes
-from cute_utils.checker.order.loads import Overtakers, Signals
+from cute_utils.checker.order.launches import History
+from cute_utils.checker.order.loads import Signals
 from cute_utils.checker.order.mbarriers import MbarrierOrder
 from cute_utils.checker.order.meetings import Meetings
 from cute_utils.checker.order.multiplies import MultiplyOrder, PendingMultiply
 from cute_utils.checker.order.publication import Publication
 from cute_utils.checker.order.races import Races
 from cute_utils.checker.order.relaxed import RelaxedUses
+from cute_utils.checker.order.repeated_sums import RepeatedSums
 from cute_utils.checker.order.reporting import ClashReporter
-from cute_utils.checker.order.semantics import BLOCK, semantics
-from cute_utils.checker.order.shadows import Shadow
-from cute_utils.checker.order.sites import AccessSite, Sites
+from cute_utils.checker.order.sites import AccessSite
 from cute_utils.checker.order.tcgen05.model import TensorOrder
 from cute_utils.checker.order.tcgen05.pipelines import Pipelines
 from cute_utils.checker.order.tensor_maps import TensorMaps
@@ -54,10 +53,8 @@ from cute_utils.checker.order.visibility import Visibility
 from cute_utils.simulator.arrays import Indices, Mask, Offsets
 from cute_utils.simulator.observer import Access, Copies, Multiply
 from cute_utils.simulator.ptx.flow import Step
-from cute_utils.simulator.ptx.programs import Program
 from cute_utils.simulator.state.ends import End
 from cute_utils.simulator.state.groups import LANES
-from cute_utils.simulator.state.memory import Region
 from cute_utils.simulator.state.transfers import InFlight
 from cute_utils.simulator.state.waves import Wave
 
@@ -65,31 +62,6 @@ from cute_utils.simulator.state.waves import Wave
 _DEFERRED_COPY_SIZE = 64
 #: In these instructions a lane gives an address on behalf of its whole warp.
 _BY_WHOLE_WARP = ("ldmatrix", "stmatrix", "tensormap", "tcgen05")
-
-
-class History:
-    """What the waves of one launch share. `remark` adds a note to the report."""
-
-    def __init__(self, program: Program, remark: Callable[[str], None]) -> None:
-        self.remark = remark
-        self.overtakers = Overtakers(program)
-        self.sites = Sites()
-        #: The number of the site of each step's accesses, by (step, verb, unit).
-        self.site_numbers: dict[tuple[Step, str, str], int] = {}
-        self.agents = Agents()
-        #: The shadow of each span of global memory that has been touched.
-        self.global_shadows: dict[Region, Shadow] = {}
-        self.flags: FlagsByRegion = {}
-        relaxed = {step.mnemonic for step in program.steps if ".relaxed" in step.spelling}
-        #: Whether the kernel has a relaxed use of an mbarrier.
-        self.has_relaxed_uses = "mbarrier" in relaxed
-        #: Whether it has an arrival that orders and publishes no store: a relaxed one at the
-        #: cluster's barrier, or on an mbarrier after a `tcgen05.fence`.
-        self.has_relaxed_arrivals = "barrier" in relaxed or (
-            self.has_relaxed_uses and "tcgen05" in program.mnemonics
-        )
-        #: Whether it has a release that can order a block of another cluster.
-        self.has_wide_releases = any(map(_is_wide_release, program.steps))
 
 
 @dataclass
@@ -131,7 +103,8 @@ class Order:
         self._batches = Batches(
             wave, sites, history.agents, history.global_shadows, blocks_can_meet
         )
-        self.tensor_maps = TensorMaps(clocks, sites, self._batches, findings, history.remark)
+        self.tensor_maps = TensorMaps(clocks, sites, self._batches, findings)
+        self._repeated_sums = RepeatedSums(clocks, findings)
         self.fences = Fences(
             clocks,
             publication,
@@ -181,8 +154,11 @@ class Order:
         lagging_rows = self._lanes.clock_rows(access.threads)
         if lagging_rows is not None:
             batch = batch._replace(clock_rows=lagging_rows)
-        self._check(batch if access.values is None else batch._replace(values=access.values))
-        if "cp_fenceproxy" in step.spelling:
+        if access.values is not None:
+            batch = batch._replace(values=access.values)
+        releases_map = "cp_fenceproxy" in step.spelling
+        self._check(batch, releases_map)
+        if releases_map:
             self.clocks.fence(batch.warps[:1], MAP_RELEASED)
 
         if access.work is not None and access.mbarriers is None:
@@ -210,6 +186,7 @@ class Order:
         self._copy_ends(issued, AccessSite(place, "reads", issued.unit), sources)
         if issued.copies[0].operation:  # it adds to its destination, say, and does so atomically
             site = AccessSite(place, "updates", issued.unit, "gpu")
+            self._repeated_sums.check(issued)
         else:
             site = AccessSite(place, "writes", issued.unit)
         self._copy_ends(issued, site, [copy.destination for copy in issued.copies])
@@ -283,7 +260,7 @@ class Order:
         defer_lone_read(shadow, access.width, access.offsets.item(), epoch)
         return True
 
-    def _check(self, batch: AccessBatch) -> None:
+    def _check(self, batch: AccessBatch, releases_map: bool = False) -> None:
         """Check a batch for races, and for the mbarriers and maps that it hits."""
         self._races.access(batch)
         writes = self._sites.all[batch.site].verb != "reads"
@@ -291,7 +268,7 @@ class Order:
             if writes or self.mbarriers.lifetimes.covers_data:
                 self.mbarriers.lifetimes.check_access(batch)
         elif writes:
-            self.tensor_maps.write(batch)
+            self.tensor_maps.write(batch, is_divider=releases_map)
 
     def _epochs(
         self, site: int, threads: Indices, slots: Indices | None, in_flight: bool
@@ -399,12 +376,6 @@ class Order:
         advice = "The thread that issues it must commit it and wait for its group."
         fault = self._wave.fault("barrier", site.place, batch.threads[unawaited], text)
         self._findings.add_fault(fault, advice=advice)
-
-
-def _is_wide_release(step: Step) -> bool:
-    if step.mnemonic in ("fence", "membar"):
-        return semantics(step.spelling).scope > BLOCK
-    return ".release" in step.spelling or ".acq_rel" in step.spelling
 
 
 def _stack_alike(ends: Sequence[End]) -> list[tuple[list[int], Offsets, int]]:

@@ -5,9 +5,12 @@ TMA reads a map through a cache of its own, at any time until its copy is over. 
 1. A write to a map happens before each later copy that uses it. Between them come a *release*
    (`fence.proxy.tensormap.release`, or `tensormap.cp_fenceproxy`), and then an *acquire* of that
    map (`fence.proxy.tensormap.acquire`) in the block that copies.
-2. A copy is done with its map before the next write to it. A load is done when its mbarrier's phase
-   ends, and a store when its warp has waited for its bulk group. The stock `TensorMapManager` uses
-   the second way for loads too. A card does not wait for those, so that gets a note.
+2. A copy is done with its map before the next write to it: when its warp has committed a bulk group
+   and waited for it, or for a load also when its mbarrier's phase ends.
+
+A card's commit covers the loads before it too, and the stock `TensorMapManager` relies on that. But
+ptxas may move a commit above a load, and a map's write above `wait_group.read`. It moves neither
+across a *divider*: `sync_warp` or a barrier. Nor does it move a commit out of `elect_one`.
 
 A map is known by its address.
 """
@@ -15,7 +18,6 @@ A map is known by its address.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -37,11 +39,12 @@ from cute_utils.simulator.tensormaps import SIZE
 _HALF = 64
 _WAIT_FOR_STORE = (
     "Run cp_async_bulk_commit_group() and cp_async_bulk_wait_group(0, read=True) first, in the "
-    "warp that issued it."
+    "warp that issued it, and then sync_warp()."
 )
-_AFTER_A_BULK_WAIT = (
-    "{} changes a tensor map that the load of {} may still need. The stock TensorMapManager waits "
-    "for a bulk group first, but only a wait on the load's mbarrier makes sure that it is over."
+_WAIT_FOR_LOAD = "Wait on its mbarrier first."
+_DIVIDE = (
+    "ptxas may move the change above cp_async_bulk_wait_group(read=True). Put a sync_warp() "
+    "between the two."
 )
 _ADVICE = {
     "unordered": "{} may still be writing that map: no barrier orders the two.",
@@ -55,14 +58,17 @@ _ADVICE = {
 
 @dataclass
 class _Use:
-    """The copies that one warp has made through one map."""
+    """The loads, or the stores, that one warp has made through one map."""
 
-    #: The line of the latest copy, and how many bulk groups each lane had committed before it.
+    #: The line of the latest copy.
     place: Place
-    commits: Counts
+    #: How many bulk groups each lane had committed before a commit could cover that copy. For a
+    #: load that is at the next divider or `elect`, and until then this is None.
+    commits: Counts | None = None
+    #: Whether it was an `elect`, with no divider since. Then only one lane's commit counts.
+    needs_one_lane: bool = False
     #: By the agent of each mbarrier that its loads signal: the phase of the latest.
     phases: dict[int, int] = field(default_factory=dict)
-    has_stored: bool = False
     #: The warp's time at the wait that covered the latest copy, or 0 if none has yet.
     awaited_at: int = 0
 
@@ -72,8 +78,8 @@ class _Map:
     """What has happened to one map since it was last written."""
 
     span: Span
-    #: By warp.
-    uses: dict[int, _Use] = field(default_factory=dict)
+    #: By warp, and by whether they are loads.
+    uses: dict[tuple[int, bool], _Use] = field(default_factory=dict)
     #: By warp: the time of its first acquire that followed the release.
     acquires: dict[int, int] = field(default_factory=dict)
 
@@ -81,26 +87,19 @@ class _Map:
 class TensorMaps:
     """The maps that one wave uses."""
 
-    def __init__(
-        self,
-        clocks: Clocks,
-        sites: Sites,
-        batches: Batches,
-        findings: Findings,
-        remark: Callable[[str], None],
-    ) -> None:
+    def __init__(self, clocks: Clocks, sites: Sites, batches: Batches, findings: Findings) -> None:
         self._wave = clocks.wave
         self._clocks = clocks
         self._sites = sites
         self._batches = batches
         self._findings = findings
-        self._remark = remark
         #: By address. A map that no thread can write, such as a parameter, has None.
         self._maps: dict[int, _Map | None] = {}
         #: By span: the addresses of the maps in it.
         self._addresses: dict[Region, list[int]] = defaultdict(list)
-        #: By warp, and then by the map's address: the uses that the warp has not waited for.
-        self._unawaited: dict[int, dict[int, _Use]] = defaultdict(dict)
+        #: By warp, and then by `id`: the uses after which the warp's own write to the map is not
+        #: safe yet, since it has not waited, or has passed no divider since.
+        self._open: dict[int, dict[int, _Use]] = defaultdict(dict)
 
     def acquire(self, threads: Indices, addresses: Addresses) -> None:
         """`threads[i]` acquires the map at `addresses[i]`."""
@@ -113,40 +112,51 @@ class TensorMaps:
         """Follow the copies of one TMA instruction. `made_at` has the epochs of loads."""
         assert issued.maps is not None
         place = issued.step.place
-        commits = self._wave.queues.bulk_reads.commits.reshape(-1, 32)
         for index, address in enumerate(issued.maps.tolist()):
             map = self._map_at(address)
             if map is None:
                 continue
             thread = int(issued.group.threads[issued.lanes[index]])
             warp = thread >> 5
-            if warp not in map.uses:
+            if (warp, True) not in map.uses and (warp, False) not in map.uses:
                 self._check_writes(map, address, thread, place)
-            use = map.uses.setdefault(warp, _Use(place, commits[warp]))
+            use = map.uses.setdefault((warp, made_at is not None), _Use(place))
             use.place = place
-            use.commits = commits[warp].copy()
             use.awaited_at = 0
             if made_at is None:
-                use.has_stored = True
+                use.commits = self._commits(warp)
             else:
+                use.commits = None
                 epoch = made_at[index]
                 use.phases[int(epochs.agent_of(epoch))] = int(epochs.time_of(epoch))
-            self._unawaited[warp][address] = use
+            self._open[warp][id(use)] = use
 
-    def waited(self, group: Group, newest_left: int) -> None:
+    def divide(self, group: Group, is_elect: bool) -> None:
+        """A group has run a divider, or an `elect`."""
+        for warp, _, use in self._open_uses(group):
+            if use.commits is None:
+                use.commits = self._commits(warp)
+                use.needs_one_lane = True
+            if not is_elect:
+                use.needs_one_lane = False
+                if use.awaited_at:
+                    del self._open[warp][id(use)]
+
+    def waited(self, group: Group, newest_left: int, only_reads: bool) -> None:
         """A group has waited for all but its `newest_left` newest bulk groups."""
-        if not self._unawaited:
-            return
-        commits = self._wave.queues.bulk_reads.commits.reshape(-1, 32)
-        for warp, lanes in zip(group.warps.tolist(), group.mask, strict=True):
-            uses = self._unawaited.get(warp, {})
-            for address, use in list(uses.items()):
-                if (lanes & (commits[warp] - newest_left > use.commits)).any():
-                    use.awaited_at = int(self._clocks.now[warp])
-                    del uses[address]
+        for warp, lanes, use in self._open_uses(group):
+            if use.commits is None or (use.needs_one_lane and lanes.sum() > 1):
+                continue
+            if (lanes & (self._commits(warp) - newest_left > use.commits)).any():
+                use.awaited_at = use.awaited_at or int(self._clocks.now[warp])
+                if not only_reads:
+                    del self._open[warp][id(use)]
 
-    def write(self, batch: AccessBatch) -> None:
-        """Check a write to global memory against the copies that use any map there."""
+    def write(self, batch: AccessBatch, is_divider: bool) -> None:
+        """Check a write to global memory against the copies that use any map there.
+
+        `tensormap.cp_fenceproxy` is a write that is a divider too.
+        """
         if batch.region not in self._addresses:
             return
         assert isinstance(batch.region, Span)
@@ -157,7 +167,22 @@ class TensorMaps:
             addresses = halves[rows, columns] - half
             writers = dict(zip(addresses.tolist(), batch.threads[rows].tolist(), strict=True))
             for address, thread in writers.items():
-                self._check_uses(address, thread, self._sites.all[batch.site].place)
+                self._check_uses(address, thread, self._sites.all[batch.site].place, is_divider)
+
+    def _open_uses(self, group: Group) -> list[tuple[int, Mask, _Use]]:
+        """The open uses of a group's active warps, each with its warp and its active lanes."""
+        if not self._open:
+            return []
+        return [
+            (warp, lanes, use)
+            for warp, lanes in zip(group.warps.tolist(), group.mask, strict=True)
+            if warp in self._open and lanes.any()
+            for use in self._open[warp].values()
+        ]
+
+    def _commits(self, warp: int) -> Counts:
+        """How many bulk groups each lane of a warp has committed."""
+        return self._wave.queues.bulk_reads.commits[32 * warp : 32 * warp + 32].copy()
 
     def _map_at(self, address: int) -> _Map | None:
         if address not in self._maps:
@@ -213,22 +238,26 @@ class TensorMaps:
                 self._report(place, thread, text, writer, _ADVICE[problem])
                 return
 
-    def _check_uses(self, address: int, thread: int, place: Place) -> None:
+    def _check_uses(self, address: int, thread: int, place: Place, is_divider: bool) -> None:
         """Rule 2, for a write to a map. The map then starts afresh."""
         map = self._maps[address]
         assert map is not None
-        for user, use in map.uses.items():
-            is_awaited = use.awaited_at and self._knows_warp(thread >> 5, user, use.awaited_at)
+        warp = thread >> 5
+        for (user, is_load), use in map.uses.items():
+            is_open = self._open[user].pop(id(use), None) is not None
             agents = np.array(list(use.phases), np.int64)
             phases = np.array(list(use.phases.values()), np.int64)
-            loads_are_over = self._knows(thread >> 5, epochs.pack(phases, agents, 0, 0)).all()
-            if is_awaited and not loads_are_over:
-                self._remark(_AFTER_A_BULK_WAIT.format(place, use.place))
-            elif not is_awaited and (use.has_stored or not loads_are_over):
-                wait = _WAIT_FOR_STORE if use.has_stored else "Wait on its mbarrier first."
-                advice = "The copy of {} may still be reading that map. " + wait
-                text = f"changes a tensor map in {self._name(map, address)}"
-                self._report(place, thread, text, use.place, advice)
+            if is_load and self._knows(warp, epochs.pack(phases, agents, 0, 0)).all():
+                continue
+            if not (use.awaited_at and self._knows_warp(warp, user, use.awaited_at)):
+                cure = _WAIT_FOR_LOAD if is_load else _WAIT_FOR_STORE
+            elif is_open and user == warp and not is_divider:
+                cure = _DIVIDE
+            else:
+                continue
+            text = f"changes a tensor map in {self._name(map, address)}"
+            advice = "The copy of {} may still be reading that map. " + cure
+            self._report(place, thread, text, use.place, advice)
         self._maps[address] = _Map(map.span)
 
     def _name(self, map: _Map, address: int) -> str:

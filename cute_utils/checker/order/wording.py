@@ -34,7 +34,7 @@ NO_COMMIT = "No wait for a tcgen05.commit that its thread issues after it comes 
 _BULK_UNITS = ("TMA", "bulk copy")
 #: The units that copy into shared memory.
 _COPYING_UNITS = (*_BULK_UNITS, "cp.async")
-_MANY_ISSUERS = (
+MANY_ISSUERS = (
     "Each thread that runs this line issues a whole copy, and elect_one() picks a thread in every "
     "warp. If one copy is meant, let one thread of the block issue it."
 )
@@ -136,7 +136,7 @@ def describe(clash: Clash, sites: Sites, clocks: Clocks, mbarriers: MbarrierOrde
     elif clash.reason == "same instruction":
         what = "another copy" if later.site.unit in _COPYING_UNITS else "another value"
         second = f"while the same line writes {what} there ({earlier})."
-        advice = _MANY_ISSUERS if later.site.unit in _BULK_UNITS else ""
+        advice = MANY_ISSUERS if later.site.unit in _BULK_UNITS else ""
     else:
         second = f"while {earlier_line} may still be {_DOING[earlier.site.verb]} it ({earlier})."
         advice, named_in_advice = _missing_wait(clash, later, earlier, clocks, mbarriers)
@@ -145,7 +145,7 @@ def describe(clash: Clash, sites: Sites, clocks: Clocks, mbarriers: MbarrierOrde
         no_wait_would_help = both_write and clash.batch.region.space == "global"
         is_one_copy = later.site == earlier.site and later.site.unit in _BULK_UNITS
         if is_one_copy and earlier.block == later.block and later.warps != earlier.warps:
-            advice = f"{_MANY_ISSUERS} Otherwise each needs a wait for the one before."
+            advice = f"{MANY_ISSUERS} Otherwise each needs a wait for the one before."
         elif only_other_lanes_know(clash, clocks)[0]:
             advice = "Another lane of its warp has waited for that, but no sync_warp follows."
         elif earlier.block != later.block and (no_wait_would_help or not advice):

@@ -1,7 +1,8 @@
 """Two rules on a WGMMA's *operand registers*: its accumulator, and A if that is in registers.
 
 1. A `wgmma.fence` comes before a warp's first WGMMA, and between a write to an operand register and
-   the WGMMA that reads it. A WGMMA that adds to the last one's accumulator needs none.
+   the WGMMA that reads it. It also comes between a read of an accumulator and the WGMMA that writes
+   it again. A WGMMA that only adds to the last one's accumulator needs none.
 2. No instruction writes an operand register until a `wait_group` has covered the WGMMA.
 
 `values.accumulators` has the third rule, on reading an accumulator too soon.
@@ -9,8 +10,9 @@
 LLVM moves arithmetic across a fence as it likes, so where that stands in the PTX says nothing of
 the kernel's text. Rule 1 therefore looks at a value's *source*, which cannot move: the load or the
 earlier WGMMA from which it is computed. A constant can move, so it counts as a source only if it is
-set between two runs of one WGMMA. Both rules pass over a `mov` from one register to another, for
-which ptxas gives the two names one register.
+set between two runs of one WGMMA. A read counts only if there is no fence at all between the WGMMAs
+before and after it. Both rules pass over a `mov` from one register to another, for which ptxas
+gives the two names one register.
 """
 
 from __future__ import annotations
@@ -31,6 +33,9 @@ from cute_utils.simulator.state.waves import Wave
 
 #: The operand registers A, or the accumulator, of some WGMMA.
 _Registers = frozenset[int]
+#: These have read their registers before the next instruction starts, which a store has not.
+#: NVIDIA's GEMM for FP8 relies on that, and adds up an accumulator with no fence after.
+_PROMPT_READERS = ("add", "sub", "mul", "mad", "fma")
 
 
 class _Readers(NamedTuple):
@@ -79,6 +84,9 @@ class Operands:
             for pc in multiplies
         }
         self._all_sources = set().union(*(each for both in self._sources.values() for each in both))
+        #: By a WGMMA's pc: each earlier WGMMA and read of its accumulator, with no fence since.
+        self._reads = {pc: self._unfenced_reads(pc) for pc in multiplies}
+        self._all_sources.update(read for pairs in self._reads.values() for _, read in pairs)
         #: By register: the operands that it is part of.
         self._operands_with: dict[int, set[_Registers]] = defaultdict(set)
         for registers in {each for both in self._operands.values() for each in both}:
@@ -151,6 +159,14 @@ class Operands:
                     advice = ""
                 self._report(group, issued.step, group.warps[is_unfenced], text, source, advice)
                 return
+        for earlier, read in self._reads[group.pc]:
+            written_at = state.ran_at[earlier][group.warps]
+            is_unfenced = (fenced_at < written_at) & (written_at < state.ran_at[read][group.warps])
+            if is_unfenced.any():
+                text = "writes registers by WGMMA, with no warpgroup.fence() since they were read"
+                advice = f"{read.place.with_callers()} may still be reading them."
+                self._report(group, issued.step, group.warps[is_unfenced], text, read, advice)
+                return
         if not fenced_at.all():
             text = "runs a WGMMA, and no warpgroup.fence() comes before it"
             threads = group.threads[fenced_at.repeat(32) == 0]
@@ -214,6 +230,35 @@ class Operands:
             pending += [(each, *entry) for each in self._previous[pc] for entry in before.items()]
         return sources
 
+    def _unfenced_reads(self, multiply_pc: int) -> list[tuple[Step, Step]]:
+        """The WGMMAs that wrote a WGMMA's accumulator, each with a read that comes between the two.
+
+        The search goes backwards along the paths with no fence. From the first read that it meets,
+        it follows only the registers of that read.
+        """
+        pairs: dict[tuple[Step, Step], None] = {}
+        seen: dict[tuple[int, Step | None], _Registers] = defaultdict(frozenset)
+        accumulator, _ = self._operands[multiply_pc]
+        pending: list[tuple[int, Step | None, _Registers]] = [
+            (pc, None, accumulator) for pc in self._previous[multiply_pc]
+        ]
+        while pending:
+            pc, read, wanted = pending.pop()
+            step = self._steps[pc]
+            wanted -= seen[pc, read]
+            if not wanted or step.spelling.startswith("wgmma.fence"):
+                continue
+            seen[pc, read] |= wanted
+            if not wanted.isdisjoint(step.writes):
+                if read and _is_multiply(step):
+                    pairs[step, read] = None
+                wanted = wanted.difference(step.writes).union(step.reads if _is_copy(step) else ())
+            elif not read and not wanted.isdisjoint(step.reads) and _may_read_late(step):
+                read = step
+                wanted = wanted.intersection(step.reads)
+            pending += [(each, read, wanted) for each in self._previous[pc]]
+        return list(pairs)
+
 
 def _is_multiply(step: Step) -> bool:
     return step.spelling.startswith("wgmma.mma_async") and not step.ending
@@ -221,6 +266,10 @@ def _is_multiply(step: Step) -> bool:
 
 def _is_copy(step: Step) -> bool:
     return step.mnemonic == "mov" and len(step.reads) == len(step.writes) == 1
+
+
+def _may_read_late(step: Step) -> bool:
+    return not (step.mnemonic in _PROMPT_READERS or step.mnemonic == "mov" or step.is_aside)
 
 
 def _is_fixed_load(step: Step) -> bool:

@@ -21,6 +21,7 @@ class Rules:
     def __init__(self, program: Program, findings: Findings, orders: Mapping[Wave, Order]) -> None:
         self._orders = orders
         self._loads_by_end = loads_by_end(program) if "tcgen05" in program.mnemonics else {}
+        self._has_tma = any(".bulk.tensor" in step.spelling for step in program.steps)
         self.operands = Operands(program, findings)
         self.register_pools = PoolUsers(program, findings)
 
@@ -59,7 +60,13 @@ class Rules:
             return self.register_pools.ran
         if step.spelling.startswith("cp.async.bulk.wait_group"):
             return self._waited_for_copies
+        if self._has_tma and step.mnemonic in ("bar", "barrier", "elect"):
+            return self._divided
         return self.operands.ran if self.operands.watches(step) else None
 
     def _waited_for_copies(self, group: Group, step: Step) -> None:
-        self._orders[group.wave].tensor_maps.waited(group, int(step.operands[0], 0))
+        maps = self._orders[group.wave].tensor_maps
+        maps.waited(group, int(step.operands[0], 0), only_reads=".read" in step.spelling)
+
+    def _divided(self, group: Group, step: Step) -> None:
+        self._orders[group.wave].tensor_maps.divide(group, is_elect=step.mnemonic == "elect")
