@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
+from cute_utils.checker.findings import KINDS
 from examples.device_arrays import DeviceArray, why_no_hopper
 from tests.checker.corpus import BUGS, PROGRAMS
-from tests.checker.corpus.program import KINDS
 
 TOOLS = ("memcheck", "racecheck", "synccheck", "initcheck")
 PATIENCE_S = 3

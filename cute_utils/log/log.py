@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from cute_utils.errors import LogError
 from cute_utils.host import ranks
-from cute_utils.log import assembly, display, selection, text
+from cute_utils.log import assembly, choosing, display, selection, text
 from cute_utils.log.decoder import Launch, Records
 from cute_utils.log.files import live, saved
 from cute_utils.log.selection import BlockChoice, IndexChoice
@@ -232,7 +232,7 @@ class Log:
          [-- -- --]]
         """
         records, showings = selection.showings(self._records(), name, block, thread, launch, key)
-        return assembly.one_tile(records, showings, occurrence)
+        return choosing.one_tile(records, showings, occurrence)
 
     def tiles(self, name: str) -> Sequence[assembly.TileArray]:
         """Every showing of a name, each with its `launch`, `block` and `key`.

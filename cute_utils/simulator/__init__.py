@@ -6,7 +6,7 @@
 | `ptx/` | parses PTX, and decodes each instruction once into a function of many lanes |
 | `instructions/`, `arithmetic/` | what each instruction does |
 | `state/` | what instructions change: registers, memory and barriers. It defines the terms |
-| `scheduler.py` | chooses which lanes run next, with `holds`, `reconvergence` and `residency` |
+| `scheduler.py` | picks what runs next, with `holds`, `stalls`, `reconvergence` and `residency` |
 | `checkpoints.py` | the moments between waves, from which a launch can be run again |
 | `parallel/` | runs the waves of a long launch on several cores |
 | `loops/` | proves that a loop does not end |

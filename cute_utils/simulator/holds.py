@@ -36,6 +36,11 @@ class Hold:
     timeout: int | None = None
 
 
+def has_timeout(hold: Hold | None) -> bool:
+    """Whether a group is woken after a while, even if nothing happens."""
+    return hold is not None and hold.timeout is not None
+
+
 #: All the groups of a launch, each with its hold, or with None if nothing holds it. The seed picks
 #: groups by their position, so the order of the entries is part of what a seed means.
 GroupTable: TypeAlias = dict[Group, Hold | None]

@@ -30,7 +30,7 @@ A step costs nearly the same for one lane as for thousands, so the scheduler kee
 few. Lanes that split at a branch are parked at its *reconvergence point*, where its paths meet, and
 merged there. A group stays blocked until all of its lanes can go on. A wave waits for the one
 before to end. A card promises none of that, so these shortcuts can stall a kernel that is correct.
-When no group can run, `_make_progress` therefore drops them one at a time. If that does not help,
+When no group can run, `stalls.py` therefore drops them one at a time. If that does not help,
 the clock jumps to the next timeout. If there is none, the kernel is deadlocked.
 
 For example, lane 0 of a warp spins on a flag inside an `if`, and lane 1 sets the flag after the
@@ -51,17 +51,15 @@ one wave again without those before it.
 from __future__ import annotations
 
 import pickle
-from math import inf
 
 from cute_utils.simulator.arrays import Array, Mask
 from cute_utils.simulator.checkpoints import Checkpoint
-from cute_utils.simulator.holds import GroupTable, Hold, HoldReason
+from cute_utils.simulator.holds import GroupTable, Hold, HoldReason, has_timeout
 from cute_utils.simulator.loops.monitor import LoopMonitor
-from cute_utils.simulator.loops.proofs import Endless
 from cute_utils.simulator.pace import Pace
 from cute_utils.simulator.reconvergence import Reconvergence
 from cute_utils.simulator.residency import Residency, Workload
-from cute_utils.simulator.standstills import Standstill
+from cute_utils.simulator.stalls import Stalls
 from cute_utils.simulator.state.groups import Action, Diverge, Group, Next, Wait
 from cute_utils.simulator.state.launches import Run
 
@@ -69,10 +67,6 @@ from cute_utils.simulator.state.launches import Run
 _TIME_SLICE = 5000
 #: The timeout, in nanoseconds, of a spinning group whose loop may end by itself.
 _SPIN_TIMEOUT = 100
-#: A timeout lasts at least 1/64 of the time for which memory has not changed. So a kernel that
-#: retries for some seconds needs only about a thousand tries, each 1/64 longer than the last. It
-#: then sees its own deadline pass at most 1/64 of its wait too late.
-_BACKOFF_DIVISOR = 64
 
 
 class Scheduler:
@@ -97,6 +91,8 @@ class Scheduler:
         self._reconvergence = Reconvergence(run, self._groups)
         #: Starts and ends waves.
         self.residency = Residency(run, workload, pace)
+        #: Knows which groups can run, and what to try when none can.
+        self._stalls = Stalls(run, self._groups, self._reconvergence, self.residency)
         #: Now and then it traces the steps that run, and tries to prove a loop endless.
         self._monitor = LoopMonitor(run, self._actions())
         #: The clock at which the time slice ends.
@@ -133,15 +129,15 @@ class Scheduler:
 
     def run_wave(self) -> bool:
         """Run the next wave, with any that it waits for. False if none is left."""
-        if not self._start_wave():
+        if not self._stalls.start_wave():
             return False
         while self._groups:
             self._land_due_work()
-            runnable = [group for group, hold in self._groups.items() if self._can_run(hold)]
+            runnable = [group for group, hold in self._groups.items() if self._stalls.can_run(hold)]
             if runnable:
                 self._take_turn(self._run.random.choice(runnable))
-            elif not self._make_progress() and not self._jump_to_next_timeout():
-                self._standstill().deadlock()
+            elif not self._stalls.make_progress() and not self._stalls.jump_to_next_timeout():
+                self._stalls.standstill().deadlock()
         self._start_afresh()
         return True
 
@@ -175,14 +171,6 @@ class Scheduler:
         self._last_poll = run.clock
         self._monitor.reset()
 
-    def _start_wave(self) -> bool:
-        """Start more blocks, if some are left and a card would have room. Says whether it did."""
-        wave = self.residency.start_wave()
-        if wave is None:
-            return False
-        self._groups[wave.start()] = None
-        return True
-
     def _land_due_work(self) -> None:
         """Count down the work for which the seed chose a delay of some turns, and land it at 0.
 
@@ -194,20 +182,6 @@ class Scheduler:
             else:
                 work.land()
 
-    def _can_run(self, hold: Hold | None) -> bool:
-        """Whether a group has no hold, or something has happened that may end its hold.
-
-        `Run.changes` counts the changes to memory and mbarriers. `Run.events` counts those, and
-        also the arrivals at other barriers and the exits of threads.
-        """
-        if hold is None:
-            return True
-        if hold.reason is HoldReason.BLOCKED:
-            return hold.seen != self._run.events
-        if hold.reason is HoldReason.SPINNING:
-            return hold.seen != self._run.changes
-        return False
-
     # One group's turn.
 
     def _take_turn(self, group: Group) -> None:
@@ -217,7 +191,7 @@ class Scheduler:
         self._groups[group] = None
         # A group that was woken before its timeout might just block again. That does not show what
         # it would do at the timeout, so a proof must not count it as the group's turn.
-        if self._monitor.prover and not _has_timeout(old_hold):
+        if self._monitor.prover and not has_timeout(old_hold):
             self._monitor.prover.record_turn(group)
         code = self._monitor.code  # During an attempt, its actions also record.
         registers = group.regs
@@ -316,105 +290,12 @@ class Scheduler:
             # A polling loop that also stores is never held as spinning, yet it may be waiting for
             # a held group. One that was parked less than a slice before the last poll stays parked,
             # since that poll need not have been waiting for it.
-            self._make_progress(parked_before=self._last_poll - _TIME_SLICE)
-        earliest = self._next_timeout()
+            self._stalls.make_progress(parked_before=self._last_poll - _TIME_SLICE)
+        earliest = self._stalls.next_timeout()
         if earliest:
             deadline, sleeper = earliest
             if deadline <= self._run.clock:
-                self._time_out(sleeper)
-
-    # When no group can run.
-
-    def _make_progress(self, parked_before: float = inf) -> bool:
-        """Do one thing that a card might have done by now, and say whether there was any.
-
-        They are tried in order, from the one that slows the simulation least. A parked group is
-        released only if it was parked before the clock `parked_before`.
-        """
-        run = self._run
-        # 1. Land the oldest work that signals an mbarrier, since groups may be waiting on that.
-        for work in run.in_flight:
-            if work.signals:
-                work.land()
-                return True
-
-        # 2. Split a blocked group, so that its lanes that are ready go on without the rest.
-        held = [(group, hold) for group, hold in self._groups.items() if hold]
-        for group, hold in held:
-            if not self._can_run(hold) and self._reconvergence.split_off_ready_lanes(group, hold):
-                return True
-
-        # 3. End the pause of a group at a stop, since no more lanes are coming there.
-        for group, hold in held:
-            if hold.wait and hold.wait.is_pause:
-                self._time_out(group)
-                return True
-
-        # 4. Release a parked group, though its other lanes have not arrived.
-        parked = [
-            group
-            for group, hold in held
-            if hold.reason is HoldReason.PARKED and hold.since < parked_before
-        ]
-        if parked:
-            self._reconvergence.unpark(run.random.choice(parked))
-            return True
-
-        # 5. If a group polls global memory, then any work may be what writes there, and so may a
-        # block that has not started. Land the oldest work, or else start another wave.
-        polls = [hold.wait for _, hold in held if hold.reason is HoldReason.SPINNING]
-        polls += [group.polled for group in self._groups]
-        if not any(poll and poll.on_global for poll in polls):
-            return False
-        if run.in_flight:
-            oldest = next(iter(run.in_flight))
-            oldest.land()
-            return True
-        return self._start_wave()
-
-    def _jump_to_next_timeout(self) -> bool:
-        """Move the clock on to the earliest timeout, and wake its group. False if there is none."""
-        earliest = self._next_timeout()
-        if earliest is None:
-            return False
-        deadline, group = earliest
-        self._run.clock = max(self._run.clock, deadline)
-        self._time_out(group)
-        return True
-
-    def _next_timeout(self) -> tuple[int, Group] | None:
-        """The clock at which the first hold times out, and the group that has that hold."""
-        shortest = (self._run.clock - self._run.changed_at) // _BACKOFF_DIVISOR
-        deadlines = [
-            (hold.since + max(hold.timeout, shortest), group)
-            for group, hold in self._groups.items()
-            if hold and hold.timeout is not None
-        ]
-        return min(deadlines, key=lambda pair: pair[0], default=None)
-
-    def _time_out(self, group: Group) -> None:
-        """Wake a group. If it was blocked, its step sees `expired`, and ends without waiting."""
-        hold = self._groups[group]
-        self._groups[group] = None
-        group.expired = hold is not None and hold.reason is HoldReason.BLOCKED
-
-    def _standstill(self, blocked_since: int | None = None) -> Standstill:
-        """Who waits for what, for the error that ends the launch.
-
-        With `blocked_since`, it has only the groups that were blocked by that clock.
-        """
-        stuck = []
-        for group, hold in self._groups.items():
-            if blocked_since is not None:
-                is_blocked = (
-                    hold and hold.reason is HoldReason.BLOCKED and hold.since <= blocked_since
-                )
-                if not is_blocked:
-                    continue
-            wait = hold.wait if hold else group.polled
-            if wait and wait.explain:  # A sleep has no explanation, since it waits for nobody.
-                stuck.append((group, wait))
-        return Standstill(self._run, stuck, self.residency)
+                self._stalls.time_out(sleeper)
 
     # Loops that may not end.
 
@@ -460,7 +341,7 @@ class Scheduler:
         place = self._steps[branch].place
         if self._budget is not None:
             if group.executed > self._budget:
-                self._standstill().out_of_budget(group, place, self._budget)
+                self._stalls.standstill().out_of_budget(group, place, self._budget)
             return True
         monitor = self._monitor
         if not monitor.prover and group.executed < monitor.next_attempt:
@@ -469,53 +350,25 @@ class Scheduler:
         able_to_run = (
             other
             for other, hold in self._groups.items()
-            if self._can_run(hold) or _has_timeout(hold)
+            if self._stalls.can_run(hold) or has_timeout(hold)
         )
         endless = monitor.end_iteration(group, place, self._groups, able_to_run)
         if monitor.prover and monitor.prover.awaits_turns:
             # Some groups have not run lately. Wake those that sleep, lest the proof wait for them.
             monitor.prover.awaits_turns = False  # `end_iteration` sets it.
-            for sleeper in [other for other, hold in self._groups.items() if _has_timeout(hold)]:
-                self._time_out(sleeper)
+            for sleeper in [other for other, hold in self._groups.items() if has_timeout(hold)]:
+                self._stalls.time_out(sleeper)
         if endless is None:
             return False
         # A loop that only its own registers steer is endless whatever else happens. Otherwise the
         # proof is `of_whole_launch`, and rests on what the other groups do.
-        if endless.of_whole_launch and self._release_all_held_back(endless):
+        if endless.of_whole_launch and self._stalls.release_all_held_back(
+            endless, monitor.began_with_work_in_flight
+        ):
             # The proof took it that nothing else would happen. Now something has, so start anew.
             monitor.start_attempt(group, len(self._groups))
             return False
-        self._standstill(endless.since).never_ends(group, place, endless)  # It raises.
-
-    def _release_all_held_back(self, endless: Endless) -> bool:
-        """Do at once all that `_make_progress` could, before a loop is called endless.
-
-        The proof covers the time from the clock `endless.since`. Says whether anything had been
-        held back for all of that time, in which case the scheduler may be why the loop goes on.
-        What began within that time is part of what repeats, and so does not count.
-        """
-        # A proof learns what work will write as it is issued. So it knows nothing of work that was
-        # in flight when the attempt began, even if that has landed by now.
-        released = self._monitor.began_with_work_in_flight
-        for work in list(self._run.in_flight):
-            if work.issued_at <= endless.since:
-                released = True
-            work.land()
-        for group, hold in list(self._groups.items()):
-            if hold is None or hold.since > endless.since:
-                continue
-            if hold.reason is HoldReason.PARKED:
-                self._reconvergence.unpark(group)
-                released = True
-            elif self._reconvergence.split_off_ready_lanes(group, hold):
-                released = True
-        if released:
-            return True
-        return endless.on_global and self._start_wave()
-
-
-def _has_timeout(hold: Hold | None) -> bool:
-    return hold is not None and hold.timeout is not None
+        self._stalls.standstill(endless.since).never_ends(group, place, endless)  # It raises.
 
 
 def _same_bits(one: Array, other: Array) -> bool:

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import cute_utils as cu
+from cute_utils.checker.findings import KINDS
 from tests.checker import corpus
-from tests.checker.corpus.program import KINDS
 
 SEEDS = (0, 1, 2)
 PROGRAMS = corpus.PROGRAMS | corpus.BLACKWELL_PROGRAMS

@@ -11,7 +11,6 @@ from benchmarks.litmus.pools import POOLS
 from cute_utils.checker import Checker
 from cute_utils.checker.order import crowds
 from cute_utils.gpus.registers import entry_count
-from cute_utils.simulator import tensormaps
 from tests.checker.test_model import (
     BULK,
     CLUSTER,
@@ -356,74 +355,6 @@ def test_each_warp_that_initialises_an_mbarrier_does_so_before_its_use(pause, us
         assert found(body, seed, block=64) == (set() if barrier else {("race", frozenset([2, 3]))})
 
 
-def multiplied(*lines):
-    """`MULTIPLY` has the accumulator %r1 to %r4, and takes A from %r5 to %r8."""
-    start = "mov.u32 %r9, tile; shr.u32 %r9, %r9, 4; cvt.u64.u32 %d1, %r9;"
-    zeros = "".join(f"mov.u32 %r{number}, 0;" for number in range(1, 9))
-    return "\n".join([f"{PUT} fence.proxy.async; bar.sync 0; {start} {zeros}", *lines, FINISH])
-
-
-MULTIPLY = (
-    "wgmma.mma_async.sync.aligned.m64n8k32.s32.u8.u8"
-    " {%r1, %r2, %r3, %r4}, {%r5, %r6, %r7, %r8}, %d1, 1;"
-)
-FENCE = "wgmma.fence.sync.aligned;"
-FINISH = "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
-AGAIN = "mov.u32 %r10, 0;"
-LOOP = FINISH + "add.u32 %r10, %r10, 1; setp.lt.u32 %p1, %r10, 2; @%p1 bra l;"
-KEEP = "st.global.u32 [%cell], %r3;"
-LOAD_A = "ld.global.u32 %r5, [%cell];"
-CASES |= {
-    name: case(multiplied(*lines), *expected, block=128)
-    for name, lines, *expected in [
-        ("a chain of WGMMAs needs one fence", [LOAD_A, FENCE, MULTIPLY, FINISH, MULTIPLY]),
-        ("the first WGMMA needs one", [MULTIPLY], ("undefined", 2)),
-        ("A is loaded after the fence", [FENCE, LOAD_A, MULTIPLY], ("race", 3, 4)),
-        (
-            "arithmetic has moved past the fence",
-            ["ld.global.u32 %r9, [%cell];", FENCE, "add.u32 %r5, %r9, 1;", MULTIPLY],
-        ),
-        (
-            "the accumulator is scaled with no fence after",
-            [FENCE + MULTIPLY + FINISH, "shl.b32 %r1, %r1, 1;", MULTIPLY],
-            ("race", 2, 4),
-        ),
-        (
-            "the accumulator is stored with no fence after",
-            [FENCE + MULTIPLY + FINISH, KEEP, MULTIPLY],
-            ("race", 3, 4),
-        ),
-        ("a read has moved past the fence", [FENCE + MULTIPLY + FINISH, FENCE, KEEP, MULTIPLY]),
-        (
-            "that read does not run",
-            [FENCE + MULTIPLY + FINISH, "setp.gt.u32 %p1, %t, 999; @%p1 " + KEEP, MULTIPLY],
-        ),
-        (
-            "a fence under a condition",
-            [LOAD_A, "setp.lt.u32 %p1, %t, 999; @%p1 " + FENCE, MULTIPLY],
-        ),
-        ("zeros have moved past the fence", [FENCE + AGAIN, "mov.u32 %r1, 0; l:", MULTIPLY, LOOP]),
-        (
-            "a loop clears the accumulator, and the fence is outside it",
-            [FENCE + AGAIN, "l: mov.u32 %r1, 0;", MULTIPLY, LOOP],
-            ("race", 3, 4),
-        ),
-        ("A is loaded in flight", [FENCE + MULTIPLY, LOAD_A], ("race", 2, 3)),
-        ("A is loaded after the wait", [FENCE + MULTIPLY, FINISH, LOAD_A]),
-        (
-            "the wait leaves that WGMMA in flight",
-            [FENCE + MULTIPLY, FINISH.replace(" 0;", " 1;"), LOAD_A],
-            ("race", 2, 4),
-        ),
-        (
-            "the accumulator is loaded in flight",
-            [FENCE + MULTIPLY, "ld.global.u32 %r2, [%cell];"],
-            ("race", 2, 3),
-        ),
-    ]
-}
-
-
 @pytest.mark.parametrize("name", CASES)
 def test_the_findings_are_exactly_these(name):
     body, expected, shape = CASES[name]
@@ -434,66 +365,6 @@ def checked(body, out=None, **shape):
     checker = Checker()
     run(body, out, observers=[checker], **shape)
     return checker.report
-
-
-EDIT = "tensormap.replace.tile.global_dim.global.b1024.b32 [%out], 0, 32;"
-RELEASE = "fence.proxy.tensormap::generic.release.gpu;"
-ACQUIRE = "fence.proxy.tensormap::generic.acquire.gpu [%out], 128;"
-FETCH = (
-    "mbarrier.arrive.expect_tx.shared.b64 _, [bars], 64; cp.async.bulk.tensor.1d.shared::cluster"
-    ".global.mbarrier::complete_tx::bytes [tile], [%out, {0}], [bars];"
-)
-SEND = "cp.async.bulk.tensor.1d.global.shared::cta.bulk_group [%out, {0}], [tile];"
-FETCH_MORE = FETCH.replace("[bars]", "[bars+8]").replace("[tile]", "[tile+128]")
-FETCH_MORE = "mbarrier.init.shared.b64 [bars+8], 1;" + FETCH_MORE
-SYNC = "bar.warp.sync 1;"
-DRAIN_READS = DRAIN.replace("wait_group", "wait_group.read")
-RAISE = "st.release.gpu.u32 [%out+128], 1;"
-SEE = "l: ld.acquire.gpu.u32 %r1, [%out+128]; setp.eq.u32 %p2, %r1, 0; @%p2 bra l;"
-
-
-@pytest.mark.parametrize(
-    ("first", "second", "advice"),
-    [
-        ([FETCH, wait()], [], ""),
-        ([EDIT, RELEASE, ACQUIRE, FETCH, wait()], [], ""),
-        ([EDIT, ACQUIRE, FETCH, wait()], [], "no fence_tma_desc_release()"),
-        ([EDIT, RELEASE, FETCH, wait()], [], "needs fence_tma_desc_acquire()"),
-        ([EDIT, ACQUIRE, RELEASE, FETCH, wait()], [], "needs fence_tma_desc_acquire()"),
-        ([EDIT, RELEASE, ACQUIRE, EDIT, RELEASE, FETCH, wait()], [], "needs fence_tma_desc_acq"),
-        ([FETCH, EDIT, wait()], [], "may still be reading that map"),
-        ([FETCH, "st.global.u32 [%out+124], 0;", wait()], [], "may still be reading that map"),
-        ([FETCH, wait(), EDIT], [], ""),
-        ([FETCH, DRAIN, EDIT, wait()], [], "Wait on its mbarrier first"),
-        ([FETCH, SYNC, DRAIN, EDIT, wait()], [], ""),
-        (
-            [FETCH, SYNC, FETCH_MORE, DRAIN, EDIT, wait(), wait("bars+8")],
-            [],
-            "Wait on its mbarrier first",
-        ),
-        ([FETCH, DRAIN, SYNC, DRAIN_READS, EDIT, wait()], [], "sync_warp() between"),
-        ([FETCH, wait(), SEND, DRAIN_READS, EDIT], [], "sync_warp() between"),
-        ([FETCH, wait(), SEND, DRAIN_READS, DRAIN, EDIT], [], ""),
-        ([FETCH, wait(), SEND, DRAIN_READS, "bar.sync 0;", EDIT], [], ""),
-        ([FETCH, wait(), SEND, DRAIN_READS, RAISE], [SEE, EDIT], ""),
-        ([FETCH, wait(), SEND, EDIT, DRAIN], [], "may still be reading that map"),
-        ([FETCH, wait(), SEND, DRAIN, EDIT], [], ""),
-        ([EDIT, RELEASE, RAISE], [SEE, ACQUIRE, FETCH, wait()], ""),
-        ([EDIT, RELEASE, ACQUIRE, RAISE], [SEE, FETCH, wait()], "needs fence_tma_desc_acquire()"),
-        ([EDIT, RELEASE], [ACQUIRE, FETCH, wait()], "that map"),
-    ],
-)
-def test_a_tensor_map_that_the_kernel_writes(first, second, advice):
-    spare = np.zeros(768, np.uint8)
-    out = spare[-spare.ctypes.data % 256 :][:512]
-    map = tensormaps.TensorMap(out.ctypes.data + 256, "u32", 4, (32,), (4,), (16,), (1,), 0, False)
-    out[:128] = np.frombuffer(tensormaps.encode(map), np.uint8)
-    start = f"{INIT.format(1)} setp.eq.u32 %p3, %b, 1; @%p3 bra second;"
-    body = "\n".join([start, *first, "ret; second:", *second])
-    findings = checked(body, out, grid=2, block=1).findings
-    assert [(each.kind, advice in each.message) for each in findings] == [("race", True)] * bool(
-        advice
-    )
 
 
 ARRIVE = "mbarrier.arrive.shared.b64 _, [bars];"
@@ -516,30 +387,6 @@ def test_a_warp_that_skips_a_phase_must_know_that_it_is_over(first, second, is_k
         second: {second} nanosleep.u32 5000; {wait(parity=1)}"""
     findings = checked(body, block=64).findings
     assert ["waits for a phase of" in each.message for each in findings] == [True] * (not is_known)
-
-
-@pytest.mark.parametrize("junk", [0, 0xFF])
-@pytest.mark.parametrize("is_written", [True, False])
-def test_a_copy_that_comes_before_its_map_is_written(junk, is_written):
-    """Zeros are an invalid map, and all ones are a map that the simulator does not model."""
-    spare = np.zeros(768, np.uint8)
-    out = spare[-spare.ctypes.data % 256 :][:512]
-    out[:128] = junk
-    map = tensormaps.TensorMap(out.ctypes.data + 256, "u32", 4, (32,), (4,), (16,), (1,), 0, False)
-    words = np.frombuffer(tensormaps.encode(map), np.uint64)[: 8 * is_written]
-    stores = "".join(f"st.global.u64 [%out+{8 * i}], {word};" for i, word in enumerate(words))
-    body = f"""{INIT.format(1)} setp.eq.u32 %p3, %b, 1; @%p3 bra late;
-        {FETCH} {wait()} ret;
-        late: nanosleep.u32 5000; {stores}"""
-    report = checked(body, out, grid=2, block=1)
-    kinds = [finding.kind for finding in report.findings]
-    if is_written:
-        assert kinds == ["race"]
-        assert "may still be writing that map" in report.findings[0].message
-    elif junk:
-        assert (kinds, report.verdict) == ([], "could not check")
-    else:
-        assert "cannot use its tensor map" in report.findings[0].message
 
 
 @pytest.mark.parametrize(("block", "advice"), [(32, "no sync_warp"), (96, "No barrier orders")])

@@ -6,10 +6,11 @@ All blocks run the same code, so the mbarriers at one address of every block sha
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from cute_utils.checker.findings import Findings
 from cute_utils.simulator.arrays import Indices
 from cute_utils.simulator.ptx.syntax import Place
 from cute_utils.simulator.state.waves import Wave
@@ -28,7 +29,8 @@ VERBS = {
 class MbarrierUsers:
     """The users of one wave's mbarriers."""
 
-    def __init__(self, wave: Wave) -> None:
+    def __init__(self, wave: Wave, findings: Findings) -> None:
+        self._findings = findings
         self._wave = wave
         #: By (offset in a block's shared memory, use), then by line: the warps of a block.
         self._users: dict[tuple[int, str], dict[Place, set[int]]] = {}
@@ -77,3 +79,21 @@ class MbarrierUsers:
         """
         warps_by_line = self.of(int(self.last_awaited[warp]), "arrive")
         return [place for place, warps in warps_by_line.items() if warps & arrivers]
+
+    def report(
+        self,
+        place: Place,
+        threads: Indices,
+        slot: int,
+        text: str,
+        listed_uses: Sequence[str] = (),
+        advice: str = "",
+        witness: str = "",
+    ) -> None:
+        """Add a finding, which ends with the lines that make the `listed_uses` of the mbarrier.
+
+        One use can break two rules. A `witness` keeps it from counting twice: see `Findings.add`.
+        """
+        sentences, places = self.describe(slot, listed_uses)
+        fault = self._wave.fault("barrier", place, threads, text)._replace(witness=witness)
+        self._findings.add_fault(fault, places, f"{advice}\n{sentences}")

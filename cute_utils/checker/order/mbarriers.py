@@ -21,12 +21,11 @@ Four rules are stated in terms of happens-before, so each is broken under every 
    the end of the next phase. Otherwise the parity may have flipped back, and the wait would block.
 4. A wait for a phase happens after the end of the phase before (see `skipped_phases`).
 
-Two more are about counts: a phase gets no more arrivals than it takes, and the bytes it expects.
+`mbarrier_counts` has the rules on how many arrivals and bytes a phase gets.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -39,6 +38,7 @@ from cute_utils.checker.order.exits import Exits
 from cute_utils.checker.order.lanes import LaggingLanes
 from cute_utils.checker.order.lifetimes import Lifetimes
 from cute_utils.checker.order.loads import Signals
+from cute_utils.checker.order.mbarrier_counts import MbarrierCounts
 from cute_utils.checker.order.mbarrier_users import VERBS, MbarrierUsers
 from cute_utils.checker.order.publication import Publication
 from cute_utils.checker.order.relaxed import RelaxedUses
@@ -88,7 +88,7 @@ class MbarrierOrder:
         #: Whether the kernel has a relaxed arrival or wait on some mbarrier.
         self.has_relaxed_uses = relaxed is not None
         self._findings = findings
-        self.users = MbarrierUsers(wave)
+        self.users = MbarrierUsers(wave, findings)
         self.lifetimes = Lifetimes(clocks, sites, publication, self.users, findings)
         self._skipped = SkippedPhases(clocks)
         self._unseen = UnseenPhases(clocks)
@@ -106,8 +106,7 @@ class MbarrierOrder:
         self._phases_seen = np.zeros((1, wave.block_warps), np.int64)
         #: The same shape. The epoch of each warp's repeated wait in the present phase, or 0.
         self._repeated_waits = np.zeros((1, wave.block_warps), np.int64)
-        #: The slots whose count of bytes has been reported as wrong.
-        self._miscounted: set[int] = set()
+        self._counts = MbarrierCounts(wave, self.users)
 
     def init(self, step: Step, threads: Indices, slots: Indices) -> None:
         """`threads[i]` initialises the mbarrier `slots[i]`."""
@@ -135,7 +134,7 @@ class MbarrierOrder:
         """Threads are about to "arrive" on mbarriers, "expect" bytes, or "send" bytes to them."""
         clocks = self._clocks
         if use == "arrive" and len(slots) > 1:
-            self._check_arrival_counts(step, threads, slots, counts)
+            self._counts.check_arrivals(step, threads, slots, counts)
         if step.mnemonic != "mbarrier":
             self._late_arrivals.add(step.place)
         threads, slots, records = self._begin_use(step, use, threads, slots)
@@ -170,7 +169,7 @@ class MbarrierOrder:
     ) -> None:
         """Those arrivals are about to be made. Each releases one of these clocks."""
         if len(slots) > 1:
-            self._check_arrival_counts(step, threads, slots, np.ones(len(slots), np.int32))
+            self._counts.check_arrivals(step, threads, slots, np.ones(len(slots), np.int32))
         records = self._records[self._number_of[slots]]
         self._check_last_phase_is_over(step, "arrive", threads, slots, records, clock_rows)
         self._clocks.acquire(records["open"], clock_rows)
@@ -203,9 +202,7 @@ class MbarrierOrder:
     def complete(self, slots: Indices) -> None:
         """The present phase of each of these mbarriers ends."""
         clocks = self._clocks
-        has_copies_in_flight = self._wave.mbarriers.flying[slots] > 0
-        for slot in slots[has_copies_in_flight].tolist():  # they expected too few bytes
-            self._report_wrong_bytes(slot)
+        self._counts.check_phase_end(slots)
         numbers = self._number_of[slots]
         self._records["phases"][numbers] += 1
         records = self._records[numbers]
@@ -235,24 +232,12 @@ class MbarrierOrder:
             slot = slots[missed_a_phase][0]
             text = f"waits on a stale phase of {state.name(slot)}"
             advice = "It has not seen the last phase, and waits for the next. Is its parity wrong?"
-            self._report(place, threads[missed_a_phase], slot, text, advice=advice)
-
-        has_all_arrivals = exists & (state.pending[slots] == 0)
-        has_wrong_bytes = state.expected[slots] != state.delivered[slots]
-        for slot in np.unique(slots[has_all_arrivals & has_wrong_bytes]).tolist():
-            self._report_wrong_bytes(slot)
+            self.users.report(place, threads[missed_a_phase], slot, text, advice=advice)
+        self._counts.explain_hang(slots[exists])
 
     def end(self) -> None:
-        """The wave is over and its copies have landed, so no count of bytes may be left open.
-
-        A phase that has been sent nothing is let through. A producer's tail leaves one behind if it
-        acquires a stage only to wait for the consumers, as flash-attn's does.
-        """
-        state = self._wave.mbarriers
-        slots = np.array(self._slot_of[1:], np.int64)
-        slots = slots[state.delivered[slots] > 0]
-        for slot in slots[state.expected[slots] != state.delivered[slots]].tolist():
-            self._report_wrong_bytes(slot)
+        """The wave is over and its copies have landed."""
+        self._counts.check_end(np.array(self._slot_of[1:], np.int64))
 
     def name_of_agent(self, agent: int) -> str:
         """The name of the mbarrier that an agent stands for, or "" if it is none of this wave's."""
@@ -346,20 +331,6 @@ class MbarrierOrder:
             and not users.of(slot, "expect")
         )
 
-    def _check_arrival_counts(
-        self, step: Step, threads: Indices, slots: Indices, counts: Counts
-    ) -> None:
-        """The lanes of one instruction must not bring a phase more arrivals than it still takes."""
-        state = self._wave.mbarriers
-        _, slot_indices = np.unique(slots, return_inverse=True)
-        total_by_slot = np.bincount(slot_indices, weights=counts).astype(np.int64)
-        totals = total_by_slot[slot_indices]
-        too_many = totals > state.pending[slots]
-        if too_many.any():
-            slot = slots[too_many][0]
-            text = state.too_many(slot, totals[too_many][0])
-            self._report(step.place, threads[too_many], slot, text, ["init"], witness="too many")
-
     def _check_repeated_waits(self, slots: Indices, numbers: Indices, records: Array) -> None:
         """The end of these mbarriers' phases must know the repeated waits on them (rule 3)."""
         wave = self._wave
@@ -382,7 +353,7 @@ class MbarrierOrder:
                 "next phase ends first. Is its parity wrong?"
             )
             place = self._sites.all[site].place
-            self._report(place, warps * 32, stale_slots[0], text, advice=advice)
+            self.users.report(place, warps * 32, stale_slots[0], text, advice=advice)
 
     def _check_skipped_phases(
         self, step: Step, threads: Indices, slots: Indices, records: Array
@@ -404,7 +375,7 @@ class MbarrierOrder:
                 "It did not wait for that one. A wait names only a parity, so it may pass two "
                 "phases early. Is a barrier missing between the warps that take turns here?"
             )
-            self._report(step.place, threads[~known], slot, text, advice=advice)
+            self.users.report(step.place, threads[~known], slot, text, advice=advice)
 
     def _report_early_use(self, step: Step, use: str, threads: Indices, slot: int) -> None:
         """Threads use an mbarrier without knowing that its last phase is over (rule 2)."""
@@ -416,39 +387,4 @@ class MbarrierOrder:
             f"Is it {guess} the earlier phase, which takes "
             f"{counted(state.count[slot], 'arrival')}, or is a wait missing?"
         )
-        self._report(step.place, threads, slot, text, ["init", "arrive"], advice)
-
-    def _report_wrong_bytes(self, slot: int) -> None:
-        """The bytes that an mbarrier expects in its present phase are not those sent to it."""
-        wave = self._wave
-        state = wave.mbarriers
-        if slot in self._miscounted:  # the bytes left over spoil its later phases too
-            return
-        self._miscounted.add(slot)
-        users = self.users
-        suspects = users.of(slot, "expect") or users.of(slot, "send") or users.of(slot, "init")
-        place, warps_in_block = next(iter(suspects.items()))
-        block = slot * 8 // wave.shared_stride
-        warps = block * wave.block_warps + np.array(sorted(warps_in_block))
-        expected = state.expected[slot]
-        sent = state.delivered[slot] + state.flying[slot]
-        text = f"has {state.name(slot)} expect {expected} bytes, and {sent} are sent to it"
-        self._report(place, warps * 32, slot, text, ["expect", "send"])
-
-    def _report(
-        self,
-        place: Place,
-        threads: Indices,
-        slot: int,
-        text: str,
-        listed_uses: Sequence[str] = (),
-        advice: str = "",
-        witness: str = "",
-    ) -> None:
-        """Add a finding, which ends with the lines that make the `listed_uses` of the mbarrier.
-
-        One use can break two rules. A `witness` keeps it from counting twice: see `Findings.add`.
-        """
-        sentences, places = self.users.describe(slot, listed_uses)
-        fault = self._wave.fault("barrier", place, threads, text)._replace(witness=witness)
-        self._findings.add_fault(fault, places, f"{advice}\n{sentences}")
+        self.users.report(step.place, threads, slot, text, ["init", "arrive"], advice)

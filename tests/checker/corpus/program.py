@@ -17,19 +17,8 @@ import cutlass.cute as cute
 import numpy as np
 from cutlass.cute.runtime import from_dlpack
 
-KINDS = (
-    "bounds",
-    "overflow",
-    "alignment",
-    "uninitialised",
-    "nonfinite",
-    "race",
-    "barrier",
-    "hang",
-    "layout",
-    "leak",
-    "undefined",
-)
+from cute_utils.checker.findings import KINDS
+
 _KIND = f"(?:{'|'.join(KINDS)})"
 _MARK = re.compile(rf"(?:#|;) ({_KIND}(?: or {_KIND})?): (\w+(?:, \w+)*)")
 
