@@ -1,5 +1,7 @@
 """An assertion on two arrays whose message is `cu.diff`'s report."""
 
+from cute_utils.testing.deadlines import outside_the_deadline
+
 
 def assert_close(got: object, expected: object, rtol: float = 0.0, atol: float = 0.0) -> None:
     """Assert that `|got - expected| <= atol + rtol * |expected|` everywhere, or that both are nan.
@@ -23,7 +25,9 @@ def assert_close(got: object, expected: object, rtol: float = 0.0, atol: float =
       worst: (1) is 2.5, expected 2.0
     """
     __tracebackhide__ = True
-    from cute_utils.log.diffs import diff  # It loads NumPy.
+    with outside_the_deadline():
+        from cute_utils.log.diffs import diff  # It loads NumPy and ml_dtypes.
 
-    if result := diff(got, expected, rtol, atol):
+        result = diff(got, expected, rtol, atol)
+    if result:
         raise AssertionError(str(result))

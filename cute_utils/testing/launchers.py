@@ -2,16 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import sys
-import time
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from typing import Any
 
 from cute_utils.options import whole_number
-
-_HYPOTHESIS_TIMERS = "hypothesis.internal.conjecture.junkdrawer"
-_UNCOUNTED_SECONDS = "_gc_cumulative_time"
+from cute_utils.testing.deadlines import outside_the_deadline
 
 
 def any_shape(launcher: Callable[..., Any], *, alignment: int | None = None) -> Callable[..., None]:
@@ -57,26 +52,9 @@ def any_shape(launcher: Callable[..., Any], *, alignment: int | None = None) -> 
 
     def launch(*args: Any, **kwargs: Any) -> None:
         __tracebackhide__ = True
-        with _outside_the_deadline():
+        with outside_the_deadline():
             from cute_utils.testing.staged_calls import StagedCall
 
             StagedCall(launcher, args, kwargs, promised).run(compiled)
 
     return launch
-
-
-@contextlib.contextmanager
-def _outside_the_deadline() -> Iterator[None]:
-    """Keep a `with` block's time out of an example's, or the one that compiles is called flaky.
-
-    Hypothesis has no public way. It subtracts the time that it has counted for garbage collection,
-    so this adds to that count.
-    """
-    counter = vars(sys.modules.get(_HYPOTHESIS_TIMERS, sys))
-    before = counter.get(_UNCOUNTED_SECONDS)
-    start = time.perf_counter()
-    try:
-        yield
-    finally:
-        if before is not None:
-            counter[_UNCOUNTED_SECONDS] = before + time.perf_counter() - start

@@ -49,6 +49,22 @@ def test_it_compiles_once_for_each_order_and_that_is_no_missed_deadline(monkeypa
     assert TRACES == [cutlass.BFloat16] * 2
 
 
+def test_a_slow_comparison_is_no_missed_deadline(monkeypatch):
+    """The first one is slow, since it imports what it needs."""
+    calls = []
+    clock = time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + 3600 * bool(calls))
+    monkeypatch.setattr("cute_utils.log.diffs.diff", lambda *both: calls.append(both))
+
+    @settings(max_examples=3, deadline=600_000)
+    @given(st.integers())
+    def holds(n):
+        cu.testing.assert_close([n], [n])
+
+    holds()
+    assert len(calls) == 3
+
+
 def test_a_constant_is_compiled_in_and_a_finding_is_raised_with_no_check_open():
     run = cu.testing.any_shape(scale)
     a, b = np.ones((2, 2, 5), np.int32)
