@@ -16,6 +16,8 @@ Clock = dict[int, int]
 #: The handle of the default stream, and the one that stands for the host in its own accesses.
 DEFAULT_STREAM = 0
 HOST = -1
+#: The name of the work with which the host takes pinned memory as an array, to use when it likes.
+AS_ARRAY = "numpy"
 
 
 class Lifetime:

@@ -338,6 +338,49 @@ CASES |= {
 }
 
 
+def tried(then):
+    """Threads try once to wait for a bulk load, and read its bytes after `then`."""
+    copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+    return f"""{INIT.format(1)} @%p1 mbarrier.arrive.expect_tx.shared.b64 _, [bars], 16;
+        @%p1 {copy} [tile], [%out], 16, [bars];
+        mbarrier.try_wait.parity.shared.b64 %p2, [bars], 0; {then}
+        ld.shared.u32 %r1, [tile];"""
+
+
+def reduced(operation, value):
+    """The lanes of half a warp combine a value with that of a lane which is not there."""
+    return f"""{value} shfl.sync.bfly.b32 %r6, %r5, 16, 31, -1;
+        {operation} %r5, %r5, %r6; st.global.u32 [%cell], %r5;"""
+
+
+POSITIVE = "add.u32 %r5, %t, 1;"
+NEGATIVE = "not.b32 %r5, %t;"
+MASKED = "ld.shared.u32 %r1, [%mine]; ld.global.u32 %r2, [%cell]; add.u32 %r2, %r2, {};\n"
+MASKED += "{} st.global.u32 [%cell], %r1;"
+CASES |= {
+    "a try that fails is followed by a wait": case(tried(f"@%p2 bra l; {wait()} l:")),
+    "a try that passes is followed by a wait": case(
+        tried(f"@!%p2 bra l; {wait()} l:"), ("race", 2, 4), ("barrier", 2)
+    ),
+    "an absent lane in a sum": case(reduced("add.u32", NEGATIVE), block=16),
+    "an absent lane in a maximum of positives": case(reduced("max.s32", POSITIVE), block=16),
+    "an absent lane in a maximum of negatives": case(
+        reduced("max.s32", NEGATIVE), ("uninitialised", 1, 2), block=16
+    ),
+    "an absent lane in a minimum": case(
+        reduced("min.s32", POSITIVE), ("uninitialised", 1, 2), block=16
+    ),
+    "no lane is absent from a minimum": case(reduced("min.s32", POSITIVE)),
+    "an unwritten integer times 0": case(MASKED.format(0, "mul.lo.u32 %r1, %r1, %r2;")),
+    "an unwritten integer times 2": case(
+        MASKED.format(2, "mul.lo.u32 %r1, %r1, %r2;"), ("uninitialised", 1, 2)
+    ),
+    "an unwritten integer plus a product with 0": case(
+        MASKED.format(0, "mad.lo.u32 %r1, %r1, %r2, %r1;"), ("uninitialised", 1, 2)
+    ),
+}
+
+
 @pytest.mark.parametrize("ending", [INVALIDATE, INIT_AGAIN])
 def test_the_end_of_an_mbarrier_races_with_a_wait_on_it(ending):
     for seed in range(3):

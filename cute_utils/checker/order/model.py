@@ -237,9 +237,8 @@ class Order:
             scope = access.scope
             if not scope and access.verb == "updates":
                 scope = "gpu"  # the default scope of an atomic
-            is_read_only_load = step.mnemonic == "ldu" or "nc" in step.spelling.split(".")
             site = self._sites.number(
-                AccessSite(step.place, access.verb, access.unit, scope, is_read_only_load)
+                AccessSite(step.place, access.verb, access.unit, scope, step.is_invariant_load)
             )
             self._history.site_numbers[key] = site
         return site

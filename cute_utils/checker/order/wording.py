@@ -64,9 +64,12 @@ class _Party(NamedTuple):
     warps: set[int]
     #: The warps or threads in words.
     who: str
+    #: Whether `block` is the one that a copy signals, which need not be the one that issued it.
+    is_receiver: bool = False
 
     def __str__(self) -> str:
-        parts = [self.site.unit, self.who, f"block {self.block}"]
+        block = f"for block {self.block}" if self.is_receiver else f"block {self.block}"
+        parts = [self.site.unit, self.who, block]
         return ", ".join(part for part in parts if part) + self.site.place.called_from()
 
 
@@ -203,7 +206,9 @@ def _earlier_party(clash: Clash, sites: Sites, clocks: Clocks) -> _Party:
         who = runs("warp", warps)
     else:
         who = runs("thread", (agent_warps * 32 + lanes).tolist(), most=4)
-    return _Party(site, int(clocks.agents.block[agents[0]]), warps, who)
+    is_copy = site.unit in (*_BULK_UNITS, "st.async") and agent_warps[0] == NOT_A_WARP
+    is_receiver = bool(is_copy and clocks.wave.cluster_size > 1)
+    return _Party(site, int(clocks.agents.block[agents[0]]), warps, who, is_receiver)
 
 
 def _in_first_two_blocks(clash: Clash, clocks: Clocks) -> Mask:
@@ -256,6 +261,12 @@ def _missing_wait(
     mbarrier = mbarriers.name_of_agent(agent)
     if mbarrier and earlier.block != later.block and clash.batch.region.space == "global":
         return "", []  # that mbarrier is the other block's own
+    if mbarrier and earlier.block != later.block and later.site.unit:
+        advice = (
+            f"Block {earlier.block} must wait on {mbarrier} for that copy, and then tell block "
+            f"{later.block}, by an arrival for which that block waits."
+        )
+        return advice, []
     if mbarrier:
         return f"No wait on {mbarrier}, for the phase of that copy, comes first.", []
     if time >= IN_FLIGHT:

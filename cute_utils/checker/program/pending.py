@@ -129,12 +129,16 @@ class PendingTouches:
                 del self._touches[lifetime]
 
     def _inherit(self, lifetime: Lifetime) -> None:
-        """Take over what other streams still do to the freed tensor whose memory this one has."""
+        """Take over what streams still do to the freed tensor whose memory this one has.
+
+        Its own stream's work counts too, for another stream or a dependent launch may overtake it.
+        """
         freed = lifetime.reuses
         if freed is not None:
             lifetime.reuses = None
-            for touch, job, _ in self._touches.pop(freed, []):
-                if job.stream != lifetime.stream:
+            for touch, job, is_inherited in self._touches.pop(freed, []):
+                # What its own stream did to a still earlier tensor came before that tensor's use.
+                if job.stream != lifetime.stream or not is_inherited:
                     moved = touch.shifted(lifetime.start - freed.start)
                     self._keep(lifetime, _Pending(moved, job, is_inherited=True))
 

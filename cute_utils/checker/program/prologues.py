@@ -3,7 +3,8 @@
 A warp is *early* until it is known to be past a `griddepcontrol.wait`: its own, or that of a warp
 with which it has synchronised since. So a producer warp may wait on behalf of its consumers. That
 is one bit for each warp, which barriers, mbarriers and flags carry as they carry vector clocks.
-The accesses of early warps to global memory are the launch's *prologue*.
+The accesses of early warps to global memory are the launch's *prologue*. So is each `ld.global.nc`,
+since ptxas may move it above the wait.
 
 The launch after this one may start once every block of this one has *triggered* it, by a
 `griddepcontrol.launch_dependents` in any of its warps or by exiting. If some block triggers only
@@ -111,6 +112,8 @@ class DependentPrologue(Observer):
             return
         warps = access.threads >> 5
         is_early = ~knowing.warps[warps]
+        if access.step.is_invariant_load:
+            is_early[:] = True
         if is_early.any():
             offsets = access.offsets[is_early]
             self._add(access.group, access.step, access.verb, access.region, offsets, access.width)

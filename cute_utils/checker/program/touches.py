@@ -50,6 +50,8 @@ class Conduct(NamedTuple):
     #: For a programmatic dependent launch: see `Prologue`.
     waits: bool = False
     holds_back: bool = False
+    #: The lines that have an `ld.global.nc`.
+    invariant_loads: frozenset[Place] = frozenset()
 
     @classmethod
     def of(cls, steps: Sequence[Step]) -> Conduct:
@@ -58,6 +60,7 @@ class Conduct(NamedTuple):
         return cls(
             triggers=any("launch_dependents" in words for words in spellings),
             has_fences=any(words & _ORDERING and not words & _NARROW for words in spellings),
+            invariant_loads=frozenset(step.place for step in steps if step.is_invariant_load),
         )
 
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from cute_utils.checker.findings import Finding, files_and_lines
 from cute_utils.checker.program.pending import Job, LaunchClash
 from cute_utils.checker.report import Report
-from cute_utils.host.work import DEFAULT_STREAM, HOST, Engine, Work
+from cute_utils.host.work import AS_ARRAY, DEFAULT_STREAM, HOST, Engine, Work
 
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
+_REUSED = "That tensor has been freed, and PyTorch may have given its memory to this one."
 
 
 def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
@@ -54,15 +55,12 @@ def _reason(clash: LaunchClash) -> str:
     if later.stream == HOST:
         return f"The host has not waited for {_stream(earlier)}."
     if clash.later.touch.is_early:
-        how = (
-            "this comes before any griddepcontrol.wait" if later.conduct.waits else "it never waits"
+        return _reason_for_early(clash)
+    if clash.is_inherited and earlier.stream == clash.later.lifetime.stream:
+        return (
+            f"{_REUSED} Only later work on {_stream(earlier)} is safe from that, and this is on "
+            f"{_stream(later)}. Has it lost a wait_stream?"
         )
-        text = f"The launch is a programmatic dependent one, so it may start early, and {how}."
-        if earlier.number < later.number - 1:
-            text += (
-                "\n  The kernels between the two let it start before they have waited themselves."
-            )
-        return text
     if clash.is_inherited:
         return (
             f"That was another tensor, on {_stream(earlier)}. It was freed with no record_stream, "
@@ -75,12 +73,27 @@ def _reason(clash: LaunchClash) -> str:
     return text + "No event orders them."
 
 
+def _reason_for_early(clash: LaunchClash) -> str:
+    conduct = clash.later_job.conduct
+    how = "this comes before any griddepcontrol.wait" if conduct.waits else "it never waits"
+    if conduct.waits and clash.later.touch.use.place in conduct.invariant_loads:
+        how = "ptxas may move an invariant load (ld.global.nc) above the wait. Use a plain load"
+    lines = [f"The launch is a programmatic dependent one, so it may start early, and {how}."]
+    if clash.earlier_job.number < clash.later_job.number - 1:
+        lines.append("The kernels between the two let it start before they have waited themselves.")
+    if clash.is_inherited:
+        lines.append(_REUSED)
+    return "\n  ".join(lines)
+
+
 def _doubt(work: Work, clash: LaunchClash) -> str:
     """Why a clash is not surely a race, or "" if it is."""
     later = clash.later_job
     earlier = clash.earlier_job
     if later.call is not earlier.call:
         return "It is one unless an event, a wait or other work came between the two calls."
+    if later.name == AS_ARRAY:
+        return "It is one if the array is used before the host has waited."
     if clash.shares_a_flag:
         return "The two kernels share a flag. Whether that orders them is not checked."
     if not (clash.earlier.is_whole and clash.later.touch.is_whole):
@@ -88,8 +101,8 @@ def _doubt(work: Work, clash: LaunchClash) -> str:
     if clash.later.touch.is_early:
         if earlier.engine is Engine.OPERATOR and later.conduct.waits:
             return (
-                "It comes before griddepcontrol.wait. That operator does not start the next kernel "
-                "early, but another kernel in its place might."
+                "It may run before griddepcontrol.wait. That operator does not start the next "
+                "kernel early, but another kernel in its place might."
             )
     elif earlier.stream == DEFAULT_STREAM and earlier.number <= work.before_compile:
         return "Their streams are not ordered. Only the time of a cute.compile lies between them."

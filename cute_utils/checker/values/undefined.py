@@ -10,6 +10,8 @@ finding is reported at the line that read the unwritten bytes.
 - It holds the junk with which `passes/junk.py` fills each new register tensor. Without that, the
   compiler would put any value that suits it in place of an unwritten element.
 - Only predicated instructions write it, as when inline PTX loads a result under a predicate.
+
+A shuffle from a lane that takes no part gives an undefined value too (see `absent_lanes`).
 """
 
 from __future__ import annotations
@@ -17,6 +19,7 @@ from __future__ import annotations
 import numpy as np
 
 from cute_utils.checker.findings import Findings
+from cute_utils.checker.values.absent_lanes import AbsentLanes
 from cute_utils.checker.values.products import spoilt_by_wgmma, spoilt_in_registers, spoilt_lines
 from cute_utils.checker.values.states import (
     States,
@@ -61,6 +64,7 @@ _NOT_COMPUTED = (
     *("wgmma", "tcgen05", "annotation", "call"),
 )
 _JUNK = "annotation.junk"
+_ABSENT_LANE = "by a shuffle from a lane that takes no part"
 
 
 class Undefined:
@@ -76,6 +80,7 @@ class Undefined:
         self.words = UndefinedWords(self.unwritten, self._bits)
         self._has_tensor_memory = "tcgen05" in program.mnemonics
         self._unset = program.unset
+        self._absent_lanes = AbsentLanes(program)
         self._first_step = program.steps[0]
         #: The last `cp.async` that read undefined bytes, and their states by (active lane, byte).
         self._fetching: tuple[InFlight | None, States] | None = None
@@ -95,13 +100,26 @@ class Undefined:
             self.unwritten.forget(wave.tensor.region)
 
     def always_watches(self, step: Step) -> bool:
-        return step.spelling == _JUNK or (step is self._first_step and bool(self._unset))
+        is_start = step is self._first_step and bool(self._unset)
+        return is_start or step.spelling == _JUNK or step.mnemonic == "shfl"
 
     def before(self, group: Group, step: Step) -> Taints:
         if step is self._first_step and not group.executed:
             group.taints |= self._wholly_undefined(group, self._unset, UndefinedOrigin(None, ""))
         if step.spelling == _JUNK:
             return self._wholly_undefined(group, step.writes, UndefinedOrigin.of_junk(step))
+        if step.mnemonic == "shfl" and not group.full:
+            lanes = self._absent_lanes.spoilt(group, step)
+            if lanes is not None:
+                origin = self.unwritten.number(UndefinedOrigin(step.place, _ABSENT_LANE))
+                result = step.writes[0]
+                taint = np.where(lanes, np.uint32(0xFFFF_FFFF), np.uint32(0))
+                moved = self._of_operands(group, step).get((UNDEFINED.name, result), 0)
+                return entries(group, {result: taint | moved}, uniform_origins(origin))
+        return self._of_operands(group, step)
+
+    def _of_operands(self, group: Group, step: Step) -> Taints:
+        """Check a step's uses of undefined operands, and give the taints of its results."""
         tainted = UNDEFINED.tainted(group, step.reads)
         for register in dict.fromkeys(tainted):
             if step.mnemonic == "bra" or register in step.addressing:
@@ -313,6 +331,8 @@ class Undefined:
         origin = self.unwritten.origins[number]
         what = f"bytes of {origin.name}" if origin.name else "a register"
         text = f"reads {what} that nobody has written"
+        if origin.name == _ABSENT_LANE:
+            text = f"reads {_ABSENT_LANE}, which is undefined, and is 0 on an H100"
         fault = wave.fault("uninitialised", origin.read_at or step.place, threads, text)
         # One read may have several uses, and counts once: see `Findings.add`.
         fault = fault._replace(witness=f"{step.mnemonic} at {step.place}")

@@ -8,6 +8,7 @@ good float16 and one that was read past the edge of a tile, and only the good on
     one that only moves bits        the bits to which undefined bits are moved
     `and`, `or`, `xor`, `not`       the bits that depend on undefined bits
     an integer sum or product       the lowest undefined bit, and all above it
+    an integer product with 0       none
     arithmetic on packed pairs      each half in which an operand has an undefined bit
     `mma`                           the rows and columns that `products` gives
     any other                       all bits, if any bit of an operand is undefined
@@ -41,6 +42,7 @@ UNDEFINED = TaintKind("undefined", origin_name="read at")
 #: No bit of these results depends on a higher bit of an operand. The compiler relies on that: it
 #: adds bytes in 16-bit registers, whose upper halves may hold anything.
 _CARRIES_UPWARD = re.compile(r"(add|sub|neg|mul\.lo|mad\.lo)\.[su](16|32|64)")
+_INTEGER_PRODUCT = re.compile(r"(mul|mad)\.(lo|hi|wide)\.[su](16|32|64)")
 #: These combine the operands of all active lanes of a warp.
 _WARP_REDUCTIONS = ("vote", "redux", "match")
 
@@ -92,6 +94,8 @@ class UndefinedBits:
         if is_packed and set(sizes) == {4}:
             return [_fill_halves(np.bitwise_or.reduce(np.broadcast_arrays(*operands)))]
 
+        if _INTEGER_PRODUCT.fullmatch(step.spelling):
+            operands[:2] = self._unless_times_zero(group, step, operands)
         if _CARRIES_UPWARD.fullmatch(step.spelling) and len(set(sizes)) == 1:
             in_operands = np.bitwise_or.reduce(np.broadcast_arrays(*operands))
             return [in_operands | -in_operands]
@@ -105,6 +109,15 @@ class UndefinedBits:
 
     def _all_ones(self, register: int) -> Taint:
         return ~np.zeros((), self.dtype(register))
+
+    def _unless_times_zero(self, group: Group, step: Step, operands: list[Taint]) -> list[Taint]:
+        """The taints of two integer factors, but none in a lane where either is a defined 0."""
+        factors = operands[:2]
+        first, second = (
+            (typed(group.regs[register], taint.dtype) | taint) == 0
+            for register, taint in zip(step.reads, factors, strict=False)
+        )
+        return [np.where(first | second, 0, taint) for taint in factors]
 
     def _of_and_or(self, group: Group, step: Step, operands: list[Taint]) -> Taint:
         """A defined 0 decides a bit of an `and`, whatever the other bit is, and a 1 of an `or`."""

@@ -74,11 +74,19 @@ def _add_the_card(torch: Any, undo: contextlib.ExitStack) -> None:
             torch.cuda, {"_lazy_init": functools.partial(_refuse, reason)}, undo
         )
         return
-    from cute_utils.launches.pytorch import compiling, generators, operators, queries, storages
+    from cute_utils.launches.pytorch import (
+        accesses,
+        compiling,
+        generators,
+        operators,
+        queries,
+        storages,
+    )
 
     backend.install(undo)
     queries.answer_scripts(undo)
     storages.install(undo)
+    accesses.install(undo)
     generators.install(undo)
     compiling.install(undo)
     operators.register()

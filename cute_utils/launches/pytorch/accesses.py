@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from cute_utils.host.work import Operand
+from cute_utils.host.work import AS_ARRAY, Operand
 from cute_utils.launches import lifetimes, streams
+from cute_utils.launches.patching import set_attributes
 from cute_utils.launches.pytorch import storages
 from cute_utils.launches.pytorch.operands import Schema, tensors_in
 
@@ -62,8 +66,30 @@ def of_operator(
 
 def tell_of_host(name: str, schema: Schema, operands: dict[str, Any]) -> None:
     """An operator is about to run on the CPU, where it may meet a stream's use of pinned memory."""
-    # The simulated card's own operators run on the CPU too, hidden from Python's dispatch modes.
-    if not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python):
+    if _is_the_programs_own():
         reads, writes = of_operator(schema, operands)
         if reads or writes:
             streams.access_on_host(name, reads, writes)
+
+
+def install(undo: contextlib.ExitStack) -> None:
+    """Hear of the two ways to read pinned memory that are no operators."""
+
+    def telling(name: str) -> Callable[..., Any]:
+        stock = getattr(torch.Tensor, name)
+
+        @functools.wraps(stock)
+        def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+            if tensor.is_cpu and storages.is_pinned(tensor) and _is_the_programs_own():
+                whole = [_operand(tensor, is_whole=True)]
+                streams.access_on_host(name, whole, whole if name == AS_ARRAY else [])
+            return stock(tensor, *args, **kwargs)
+
+        return method
+
+    set_attributes(torch.Tensor, {name: telling(name) for name in ("tolist", AS_ARRAY)}, undo)
+
+
+def _is_the_programs_own() -> bool:
+    """The simulated card's own operators run on the CPU too, hidden from dispatch modes."""
+    return not torch._C._dispatch_tls_is_dispatch_key_excluded(torch._C.DispatchKey.Python)

@@ -53,7 +53,8 @@ def _is_body(name: str) -> bool:
 def _user_frames(frame: FrameType | None) -> list[FrameType]:
     """The user's frames from `frame` outwards, as far as the kernel or host function.
 
-    On the way it keeps what the passes will name things by: their variables, and the kernel.
+    On the way it keeps what the passes will name things by: their variables, and the kernel. It
+    reads no variable outside a trace, since before Python 3.13 that keeps its value alive.
     """
     frames = []
     while frame is not None:
@@ -62,9 +63,9 @@ def _user_frames(frame: FrameType | None) -> list[FrameType]:
         elif frame.f_code.co_name in _ENTRIES:
             if frame.f_code.co_name == names.KERNEL_ENTRY:
                 names.remember(frame)
+            variables.remember(frames)
             break
         frame = frame.f_back
-    variables.remember(frames)
     return frames
 
 

@@ -235,7 +235,10 @@ def _wait(line: Line) -> Action:
         passes = is_over & state.live[slots]
         if not passes.all():
             wait = held_at(group, step, "wait on", slots, passes)
-            if may_suspend and not expired:
+            # PTX lets a `try_wait` give up when it likes. One that no loop repeats does so at once,
+            # or a kernel that takes it for a whole wait would seem right.
+            is_patient = may_suspend and (rest or wave.run.program.flow.is_retried(group.pc))
+            if is_patient and not expired:
                 wait.timeout = int(group.pick(patience(group)).max())
                 return wait
             group.polled = wait

@@ -34,6 +34,7 @@ from cute_utils.simulator.ptx.syntax import split_operands
 from cute_utils.simulator.state.addresses import Request
 from cute_utils.simulator.state.ends import Copy, End, Nowhere, Rows, Stretch
 from cute_utils.simulator.state.groups import UNSIGNED, Action, Group
+from cute_utils.simulator.state.memory import Span
 from cute_utils.simulator.state.waves import Wave
 from cute_utils.simulator.tensormaps import TensorMap
 
@@ -45,6 +46,7 @@ _FIELDS = (
 
 #: Every swizzle repeats after this many bytes.
 _LONGEST_PERIOD = 1024
+_MAYBE_UNWRITTEN = ". Perhaps nobody has copied a whole map there yet"
 
 
 def swizzled(addresses: Addresses, swizzle: int, atom: int = 16) -> Addresses:
@@ -64,12 +66,14 @@ def _read_map(wave: Wave, step: Step, thread: int, address: int) -> TensorMap:
     end = Stretch.at(Request(wave, step, "reads", tensormaps.SIZE, 64), "", thread, address)
     if end is None:
         raise DeviceFault(f"{step.place} has no tensor map at its address.")
+    is_writable = isinstance(end.region, Span) and end.region.writable
+    hint = _MAYBE_UNWRITTEN if is_writable else ""
     try:
         return tensormaps.decode(end.read().tobytes())
     except UnsupportedError as error:
-        raise UnsupportedError(f"{step.place}: {error}") from None
+        raise UnsupportedError(f"{step.place}: {str(error).rstrip('.')}{hint}.") from None
     except DeviceFault as error:
-        text = f"cannot use its tensor map. {str(error).rstrip('.')}"
+        text = f"cannot use its tensor map. {str(error).rstrip('.')}{hint}"
         kind = "alignment" if "multiple" in text else "bounds"
         wave.run.fail(wave.fault(kind, step.place, np.array([thread]), text))
 

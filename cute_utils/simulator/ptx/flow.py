@@ -65,6 +65,11 @@ class Step:
         """The first word of the spelling."""
         return self.spelling.partition(".")[0]
 
+    @cached_property
+    def is_invariant_load(self) -> bool:
+        """Whether it promises that nothing writes its memory while the kernel runs."""
+        return self.mnemonic == "ldu" or "nc" in self.spelling.split(".")
+
     def successors(self, pc: int) -> list[int]:
         """The steps that may come next, given where this one is."""
         following = [pc + 1] if self.falls_through else []
@@ -97,11 +102,12 @@ class Flow:
         self._live = [0] * len(steps)
         #: For each conditional branch, the step at which its paths meet, if they do.
         self._meetings: dict[int, int | None] = {}
-        # The answers so far of `live`, `steering`, `paths`, `endings_after` and `loop_tests`.
+        # The answers so far of the public methods.
         self._listed: dict[int, list[int]] = {}
         self._steering: dict[int, list[int]] = {}
         self._paths: dict[int, list[Step]] = {}
         self._endings: dict[int, set[str]] = {}
+        self._retried: dict[int, bool] = {}
         self._tests: set[Step] | None = None
         self._find_live()
         self._find_joins()
@@ -152,6 +158,20 @@ class Flow:
             steps = self._steps_of(_reached(head, self._next))
             self._endings[head] = {step.ending for step in steps}
         return self._endings[head]
+
+    def is_retried(self, pc: int) -> bool:
+        """Whether a step is in a loop that does nothing else but compute and branch."""
+        if pc not in self._retried:
+            seen = set()
+            pending = self._steps[pc].successors(pc)
+            while pending and pc not in seen:
+                if (at := pending.pop()) not in seen:
+                    seen.add(at)
+                    step = self._steps[at]
+                    if step.is_pure or step.target is not None:
+                        pending += step.successors(at)
+            self._retried[pc] = pc in seen
+        return self._retried[pc]
 
     def loop_tests(self) -> set[Step]:
         """For each loop that only one branch leaves, traps aside, the step that decides it."""

@@ -60,6 +60,16 @@ def add_one(source, target, plan: cutlass.Constexpr):
 
 
 @cute.kernel
+def invariant_copy(source, target, _: cutlass.Constexpr):
+    t = cute.arch.thread_idx()[0]
+    cute.arch.griddepcontrol_wait()
+    address = [(source.iterator + t).toint().ir_value()]
+    text = "ld.global.nc.f32 $0, [$1];"
+    value = llvm.inline_asm(cutlass.Float32.mlir_type, address, text, "=f,l", has_side_effects=True)
+    target[t] = cutlass.Float32(value)
+
+
+@cute.kernel
 def one_warp_waits(source, target, link: cutlass.Constexpr):
     """Warp 0 waits, and tells warp 1 through some `link`, or not at all."""
     t = cute.arch.thread_idx()[0]

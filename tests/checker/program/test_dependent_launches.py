@@ -31,6 +31,16 @@ def test_a_read_after_the_wait_is_ordered():
     assert out.tolist() == [3] * SIZE
 
 
+@pytest.mark.parametrize("reads_its_result", [False, True])
+def test_an_invariant_load_may_come_before_the_wait(reads_its_result):
+    x, middle, out = ones(3)
+    with cu.check(raises=False) as report:
+        run(x, middle, "tls")
+        run(middle if reads_its_result else x, out, kernel=kernels.invariant_copy, pdl=True)
+    assert [finding.kind for finding in report.findings] == ["race"] * reads_its_result
+    assert ("may move an invariant load" in str(report)) == reads_its_result
+
+
 def test_what_no_running_kernel_writes_may_be_read_before_the_wait():
     x, weights, middle, out = ones(4)
     with cu.check() as report:

@@ -1,5 +1,8 @@
 """Kernels, PyTorch's operators, copies and the host, on the simulated card."""
 
+import gc
+import weakref
+
 import cutlass.cute as cute
 import numpy as np
 import pytest
@@ -166,6 +169,63 @@ def test_the_host_must_wait_before_it_reads_pinned_memory(waits, tensors):
         pinned.sum()  # at: summed
     assert bool(report.findings) != waits
     assert waits or named(report, "race") == lines("sent", "summed")
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_tolist_reads_pinned_memory_and_an_array_may(waits, tensors):
+    pinned = torch.zeros(SIZE).pin_memory()
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        pinned.copy_(tensors[1], non_blocking=True)  # at: posted
+        if waits:
+            torch.cuda.synchronize()
+        pinned.tolist()  # at: listed
+        pinned.numpy()
+    assert bool(report.findings) != waits
+    assert waits or named(report, "race") == lines("posted", "listed")
+    assert ("if the array is used before" in str(report)) != waits
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_a_new_tensor_may_have_memory_that_its_own_stream_still_uses(waits, tensors):
+    side = torch.cuda.Stream()
+    with cu.check(raises=False) as report:
+        add_one = kernels.compiled(*tensors[:2])
+        temporary = tensors[0] * 2
+        add_one(temporary, tensors[1])
+        del temporary
+        new = torch.empty(SIZE, device="cuda")
+        if waits:
+            side.wait_stream(torch.cuda.current_stream())
+        add_one(tensors[0], new, side.cuda_stream)
+    assert bool(report.findings) != waits
+    assert waits or named(report, "race") >= lines("load", "store")
+    assert waits or "Has it lost a wait_stream?" in str(report)
+
+
+@pytest.mark.parametrize(("plan", "races"), [("swl", True), ("wls", False)])
+def test_a_dependent_launch_may_have_the_memory_that_the_kernel_before_reads(plan, races, tensors):
+    with cu.check(raises=False) as report:
+        temporary = tensors[0] * 2
+        run(temporary, tensors[1], "tls")
+        del temporary
+        run(tensors[0], torch.empty(SIZE, device="cuda"), plan, pdl=True)
+    assert [finding.kind for finding in report.findings] == ["race"] * races
+    assert ("has been freed" in str(report)) == races
+
+
+def test_a_check_keeps_no_variable_of_its_caller_alive(tensors):
+    @cute.jit
+    def launch(source, target):
+        kernels.by_block(source, target, None).launch(grid=(2, 1, 1), block=(2, 1, 1))
+
+    temporary = torch.ones(SIZE, device="cuda")
+    reference = weakref.ref(temporary)
+    with cu.check():
+        launch(from_dlpack(temporary), from_dlpack(tensors[0]))
+        del temporary
+        gc.collect()
+        assert reference() is None
 
 
 @pytest.mark.parametrize("guard", ["record_stream", "wait_stream", "none"])
