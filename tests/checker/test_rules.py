@@ -338,12 +338,12 @@ CASES |= {
 }
 
 
-def tried(then):
+def tried(then, semantics=""):
     """Threads try once to wait for a bulk load, and read its bytes after `then`."""
     copy = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
     return f"""{INIT.format(1)} @%p1 mbarrier.arrive.expect_tx.shared.b64 _, [bars], 16;
         @%p1 {copy} [tile], [%out], 16, [bars];
-        mbarrier.try_wait.parity.shared.b64 %p2, [bars], 0; {then}
+        mbarrier.try_wait.parity{semantics}.shared.b64 %p2, [bars], 0; {then}
         ld.shared.u32 %r1, [tile];"""
 
 
@@ -361,6 +361,9 @@ CASES |= {
     "a try that fails is followed by a wait": case(tried(f"@%p2 bra l; {wait()} l:")),
     "a try that passes is followed by a wait": case(
         tried(f"@!%p2 bra l; {wait()} l:"), ("race", 2, 4), ("barrier", 2)
+    ),
+    "a relaxed try is taken for the wait": case(
+        tried(f"@%p2 bra l; {wait()} l:", ".relaxed.cta"), ("race", 2, 4), ("barrier", 2)
     ),
     "an absent lane in a sum": case(reduced("add.u32", NEGATIVE), block=16),
     "an absent lane in a maximum of positives": case(reduced("max.s32", POSITIVE), block=16),

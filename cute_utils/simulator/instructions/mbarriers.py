@@ -214,6 +214,18 @@ def _pending_count(line: Line) -> Action:
     return lambda group: write(group, (read(group) >> _PENDING_SHIFT).astype(np.uint32))
 
 
+def _is_patient(group: Group, step: Step) -> bool:
+    """Whether a `try_wait` with no time limit of its own waits, which PTX leaves open.
+
+    If no loop repeats it, a bug may lie on either path after it. So it waits only once, just after
+    it has first failed. But a relaxed one always waits, since by passing it fails to order.
+    """
+    wave = group.wave
+    if ".relaxed" in step.spelling or wave.run.program.flow.is_retried(group.pc):
+        return True
+    return wave.mbarriers.tries.get(step) == 1
+
+
 def _wait(line: Line) -> Action:
     may_suspend = "try_wait" in line.text
     by_parity = line.take("parity")
@@ -235,15 +247,14 @@ def _wait(line: Line) -> Action:
         passes = is_over & state.live[slots]
         if not passes.all():
             wait = held_at(group, step, "wait on", slots, passes)
-            # PTX lets a `try_wait` give up when it likes. One that no loop repeats does so at once,
-            # or a kernel that takes it for a whole wait would seem right.
-            is_patient = may_suspend and (rest or wave.run.program.flow.is_retried(group.pc))
-            if is_patient and not expired:
+            if may_suspend and not expired and (rest or _is_patient(group, step)):
                 wait.timeout = int(group.pick(patience(group)).max())
                 return wait
             group.polled = wait
         if wave.run.observer and passes.any():
             wave.run.observer.mbarrier_pass(wave, step, group.threads[passes], slots[passes])
+        if step in state.tries or not passes.all():
+            state.tries[step] = state.tries.get(step, 0) + 1
         write(group, group.spread(passes))
         return None
 

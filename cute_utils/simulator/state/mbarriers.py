@@ -45,6 +45,8 @@ class Mbarriers:
         self.flying = fields[5]
         #: Whether it holds an mbarrier, as it does from an `init` until an `inval`.
         self.live = np.zeros(len(self.count), bool)
+        #: By each step that has ever found a phase not over: its runs, counted from that one.
+        self.tries: dict[Step, int] = {}
 
     def initialise(self, slots: Indices, counts: Counts) -> None:
         """Start these barriers at phase 0."""
