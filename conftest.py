@@ -1,5 +1,6 @@
 """Settings shared by tests/ and property_tests/."""
 
+import gc
 import os
 import signal
 
@@ -17,3 +18,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 for _name in [name for name in os.environ if name.startswith("CUTE_UTILS_")]:
     del os.environ[_name]
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that the tests have imported

@@ -8,11 +8,12 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from importlib import import_module, metadata
 from importlib.util import find_spec
 from typing import Any
 
 from cute_utils.errors import CuteUtilsError
-from cute_utils.launches import arguments, hardware, turns
+from cute_utils.launches import arguments, hardware, patching, turns
 from cute_utils.launches.calls import CompiledFunction, HostCall
 from cute_utils.lowering.dsl import patches
 from cute_utils.scopes import Setting, replaced
@@ -169,9 +170,15 @@ def _methods() -> Iterator[tuple[patches.Hook, Any]]:
     yield patches.TO_DEVICE, _to
     yield patches.LOAD_FUNCTION, _loaded
     yield patches.RUN_EXECUTOR, _run_executor
-    if find_spec("tvm_ffi"):
-        yield patches.CALL_FFI, _call_ffi
-        yield patches.CALL_FFI_BY_NAME, _call_ffi
+
+
+def _pytorch_needs_an_extension() -> bool:
+    """Before PyTorch 2.10, importing TVM-FFI loads an extension for the card that PyTorch has."""
+    try:
+        major, minor = map(int, metadata.version("torch").split(".")[:2])
+    except metadata.PackageNotFoundError:
+        return False
+    return (major, minor) < (2, 10)
 
 
 @contextlib.contextmanager
@@ -187,9 +194,17 @@ def intercepted() -> Iterator[None]:
 
         return method
 
+    def intercept_ffi(_module: object, undo: contextlib.ExitStack) -> None:
+        for hook in (patches.CALL_FFI, patches.CALL_FFI_BY_NAME):
+            undo.enter_context(hook.wrapped(functools.partial(choosing, _call_ffi)))
+
+    # TVM-FFI imports PyTorch, which takes seconds, so it is left until the program needs it.
+    if find_spec("tvm_ffi") and _pytorch_needs_an_extension():
+        import_module("tvm_ffi")  # now, before PyTorch is given a simulated card
     with contextlib.ExitStack() as undo:
         for hook, ours in _methods():
             undo.enter_context(hook.wrapped(functools.partial(choosing, ours)))
+        undo.enter_context(patching.patched(patches.FFI_MODULE, intercept_ffi))
         yield
 
 

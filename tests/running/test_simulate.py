@@ -384,3 +384,29 @@ def test_the_dsls_error_for_a_missing_argument_is_the_same_as_outside():
     with cu.simulate():
         inside = message()
     assert inside == message()
+
+
+def test_tvm_ffi_and_its_pytorch_are_imported_only_when_a_program_needs_them(tmp_path):
+    pytest.importorskip("tvm_ffi")
+    script = """
+        import sys, cutlass.cute as cute, numpy as np, cute_utils as cu
+        from cute_utils.launches import handles
+
+        @cute.kernel
+        def double(a):
+            a[0] *= 2
+
+        @cute.jit
+        def launch(a):
+            double(a).launch(grid=(1, 1, 1), block=(1, 1, 1))
+
+        a = np.ones(1, np.int32)
+        with cu.check():
+            launch(a)
+            assert "torch" not in sys.modules or handles._pytorch_needs_an_extension()
+            tensor = cute.runtime.from_dlpack(a, enable_tvm_ffi=True)
+            cute.compile(launch, tensor, options="--enable-tvm-ffi")(a)
+        assert a[0] == 4
+    """
+    done = run_script(tmp_path, script)
+    assert done.returncode == 0, done.stderr

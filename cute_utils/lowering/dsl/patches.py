@@ -157,7 +157,7 @@ NOT_DEPRECATED_IN = Hook(
 # While launches are taken over: each way to call a compiled function.
 _CALLING = "take over a launch"
 _FUNCTION = "cutlass.base_dsl.jit_executor:JitCompiledFunction"
-_FFI = "cutlass.cutlass_dsl.tvm_ffi_provider"
+FFI_MODULE = "cutlass.cutlass_dsl.tvm_ffi_provider"
 CALL = Hook(_FUNCTION, "__call__", _CALLING)
 PACK_ARGUMENTS = Hook(_FUNCTION, "generate_execution_args", _CALLING)
 RUN = Hook(_FUNCTION, "run_compiled_program", _CALLING)
@@ -168,8 +168,8 @@ RUN_EXECUTOR = Hook("cutlass.base_dsl.jit_executor:JitExecutor", "run_compiled_p
 LOAD_FUNCTION = Hook(
     "cutlass.base_dsl.export.external_binary_module:ExternalBinaryModule", "__getattr__", _CALLING
 )
-CALL_FFI = Hook(f"{_FFI}:TVMFFIJitCompiledFunction", "__call__", _CALLING)
-CALL_FFI_BY_NAME = Hook(f"{_FFI}:TVMFFIJitCompiledFunctionWithKwargs", "__call__", _CALLING)
+CALL_FFI = Hook(f"{FFI_MODULE}:TVMFFIJitCompiledFunction", "__call__", _CALLING)
+CALL_FFI_BY_NAME = Hook(f"{FFI_MODULE}:TVMFFIJitCompiledFunctionWithKwargs", "__call__", _CALLING)
 
 # While launches are taken over, with no card: what launchers ask about it.
 _ANSWERING = "answer for the simulated GPU"
