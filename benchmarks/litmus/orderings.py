@@ -248,6 +248,8 @@ _ASYNC_FILL = f"""{NOISE} mad.wide.u32 %d1, %t, 4, %page;
 #: Warps 0 and 4 release the stage for their warpgroups, and then overwrite it.
 _OVERWRITE = """and.b32 %r5, %warp, 3; setp.ne.u32 %p2, %r5, 0; @%p2 bra on; bar.sync 1, 64;
     shr.u32 %r5, %warp, 2; mad.lo.u32 %r5, %r5, -384, %word; st.shared.u32 [%r5], -1; on:"""
+#: No phase of this mbarrier ends here, so a wait for parity 1 passes at once.
+_WAIT = wait(ALL).replace("%phase", "1")
 _KEPT = "ld.volatile.global.u32 %r5, [%cell];"
 _ADD = "add.u32 %r5, %got, %round;"
 _ADDED = "ld.volatile.global.u32 %r6, [%cell]; xor.b32 %r5, %r5, %r6; sub.u32 %r5, %r5, %round;"
@@ -268,7 +270,9 @@ _OF_WGMMA = [
     ),
     multiplied_again("an accumulator is stored, and multiplied again", "race", KEEP, _KEPT),
     multiplied_again("the same, with a fence", "clean", KEEP + "wgmma.fence.sync.aligned;", _KEPT),
-    multiplied_again("an accumulator is added, and multiplied again", "clean", _ADD, _ADDED),
+    multiplied_again("the same, with a wait on an mbarrier", "clean", KEEP + _WAIT, _KEPT),
+    multiplied_again("an accumulator is added, and multiplied again", "race", _ADD, _ADDED),
+    multiplied_again("that, with a wait on an mbarrier", "clean", _ADD + _WAIT, _ADDED),
 ]
 
 _REUSE = f"""mov.u32 %r1, bars; mad.lo.u32 %r1, %t, 8, %r1;

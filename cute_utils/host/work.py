@@ -32,6 +32,8 @@ class Lifetime:
         self.is_freed = False
         #: For a tensor on the simulated card: the handle of the stream on which it was allocated.
         self.stream: int | None = None
+        #: Once it is freed: the work for which PyTorch waits before it reuses the memory.
+        self.awaited: Clock = {}
         #: A freed allocation whose memory PyTorch's allocator may have given to this one.
         self.reuses: Lifetime | None = None
 

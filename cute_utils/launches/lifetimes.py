@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cute_utils.host.work import Lifetime
+from cute_utils.launches import streams
 from cute_utils.lowering.dsl import patches
 
 _MOST_FREED = 64
@@ -34,8 +35,10 @@ class _Pool(NamedTuple):
 
 #: By the id of each live root: its lifetime, and the weak reference that tells of its end.
 _lifetimes: dict[int, tuple[Lifetime, object]] = {}
-#: By id: the pool of each live storage on the simulated card that `record_stream` does not guard.
+#: By id: the pool of each live storage on the simulated card.
 _pools: dict[int, _Pool] = {}
+#: By id: the handles of the other streams that `record_stream` has named for such a storage.
+_recorded: dict[int, set[int]] = {}
 #: The latest of those to have been freed, oldest first.
 _freed = deque[tuple[_Pool, Lifetime]](maxlen=_MOST_FREED)
 
@@ -69,8 +72,10 @@ def of(owner: Any) -> Lifetime:
 def _end(key: int, _reference: object) -> None:
     lifetime, _ = _lifetimes.pop(key, (None, None))
     pool = _pools.pop(key, None)
+    recorded = _recorded.pop(key, ())
     if lifetime is not None:
         lifetime.is_freed = True
+        lifetime.awaited = streams.clock_of(recorded)
         lifetime.reuses = None
         if pool is not None:
             _freed.append((pool, lifetime))
@@ -90,9 +95,11 @@ def allocated_on_stream(storage: Any, stream: int, rounded_size: int) -> None:
             return
 
 
-def guard_against_reuse(storage: Any) -> None:
-    """`record_stream` has been called, so PyTorch waits before it gives the memory away."""
-    _pools.pop(id(storage), None)
+def record_stream(storage: Any, stream: int) -> None:
+    """Once the storage is freed, PyTorch will wait for this stream before it reuses the memory."""
+    pool = _pools.get(id(storage))
+    if pool is not None and stream != pool.stream:
+        _recorded.setdefault(id(storage), set()).add(stream)
 
 
 def remembering_sources() -> contextlib.AbstractContextManager[None]:

@@ -23,7 +23,7 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, Operand, Work
 
@@ -178,6 +178,14 @@ def access_on_host(name: str, reads: Sequence[Operand], writes: Sequence[Operand
         after = host | {HOST: 0}
         work = Work(name, HOST, after, Engine.COPY, reads, writes, False, host, 0)
     _tell_watchers(work)
+
+
+def clock_of(handles: Iterable[int]) -> Clock:
+    """The work that is over once these streams have done all that they have been given."""
+    clock: Clock = {}
+    for handle in handles:
+        _join(clock, with_handle(handle)._clock.copy())
+    return clock
 
 
 def note_compile() -> None:

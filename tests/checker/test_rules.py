@@ -353,6 +353,18 @@ def reduced(operation, value):
         {operation} %r5, %r5, %r6; st.global.u32 [%cell], %r5;"""
 
 
+def summed(mode, distances, guard=""):
+    steps = (f"shfl.sync.{mode}.b32 %r{2 * i + 2}, %r{2 * i + 1}, {distance}, 31, -1;"
+             f"add.u32 %r{2 * i + 3}, %r{2 * i + 1}, %r{2 * i + 2};"
+             for i, distance in enumerate(distances))  # fmt: skip
+    total = f"%r{2 * len(distances) + 1}"
+    return f"{FIRST} add.u32 %r1, %t, 1; {''.join(steps)}\n{guard} st.global.u32 [%cell], {total};"
+
+
+FALLING = (16, 8, 4, 2, 1)
+BALLOT = """setp.lt.u32 %p1, %t, 8; @%p1 st.shared.u32 [%mine], %t; ld.shared.u32 %r1, [%mine];
+    setp.gt.u32 %p2, %r1, 3; vote.sync.ballot.b32 %r2, %p2, -1; and.b32 %r2, %r2, {};
+    st.global.u32 [%cell], %r2;"""
 POSITIVE = "add.u32 %r5, %t, 1;"
 NEGATIVE = "not.b32 %r5, %t;"
 MASKED = "ld.shared.u32 %r1, [%mine]; ld.global.u32 %r2, [%cell]; add.u32 %r2, %r2, {};\n"
@@ -373,6 +385,15 @@ CASES |= {
     "an absent lane in a minimum": case(
         reduced("min.s32", POSITIVE), ("uninitialised", 1, 2), block=16
     ),
+    "a butterfly sum of 16 lanes": case(summed("bfly", FALLING), block=16),
+    "a butterfly sum of 20 lanes": case(summed("bfly", FALLING), ("uninitialised", 1, 2), block=20),
+    "the same, rising": case(summed("bfly", FALLING[::-1]), ("uninitialised", 1, 2), block=20),
+    "the same, of which lane 0 is used": case(summed("bfly", FALLING, "@%p1"), block=20),
+    "the same, rising to lane 0": case(summed("bfly", FALLING[::-1], "@%p1"), block=20),
+    "a sum of 20 lanes by shuffles down": case(summed("down", FALLING), block=20),
+    "a broadcast from an absent lane": case(summed("idx", [31]), ("uninitialised", 1, 2), block=20),
+    "a ballot whose undefined bits are dropped": case(BALLOT.format(255)),
+    "a ballot with an undefined bit": case(BALLOT.format(511), ("uninitialised", 1, 3)),
     "no lane is absent from a minimum": case(reduced("min.s32", POSITIVE)),
     "an unwritten integer times 0": case(MASKED.format(0, "mul.lo.u32 %r1, %r1, %r2;")),
     "an unwritten integer times 2": case(

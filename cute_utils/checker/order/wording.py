@@ -139,7 +139,8 @@ def describe(clash: Clash, sites: Sites, clocks: Clocks, mbarriers: MbarrierOrde
     elif clash.reason == "same instruction":
         what = "another copy" if later.site.unit in _COPYING_UNITS else "another value"
         second = f"while the same line writes {what} there ({earlier})."
-        advice = MANY_ISSUERS if later.site.unit in _BULK_UNITS else ""
+        is_in_one_block = earlier.block == later.block
+        advice = MANY_ISSUERS if later.site.unit in _BULK_UNITS and is_in_one_block else ""
     else:
         second = f"while {earlier_line} may still be {_DOING[earlier.site.verb]} it ({earlier})."
         advice, named_in_advice = _missing_wait(clash, later, earlier, clocks, mbarriers)

@@ -138,7 +138,8 @@ class PendingTouches:
             lifetime.reuses = None
             for touch, job, is_inherited in self._touches.pop(freed, []):
                 # What its own stream did to a still earlier tensor came before that tensor's use.
-                if job.stream != lifetime.stream or not is_inherited:
+                is_outdated = is_inherited and job.stream == lifetime.stream
+                if not is_outdated and not _has(freed.awaited, job):
                     moved = touch.shifted(lifetime.start - freed.start)
                     self._keep(lifetime, _Pending(moved, job, is_inherited=True))
 

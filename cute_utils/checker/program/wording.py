@@ -63,13 +63,16 @@ def _reason(clash: LaunchClash) -> str:
         )
     if clash.is_inherited:
         return (
-            f"That was another tensor, on {_stream(earlier)}. It was freed with no record_stream, "
-            "so PyTorch may have given its memory to this one."
+            f"That was another tensor, on {_stream(earlier)}. It was freed with no record_stream "
+            "of that stream, so PyTorch may have given its memory to this one."
         )
     text = f"The later is on {_stream(later)} and the earlier on {_stream(earlier)}. "
     on_default = [job for job in (later, earlier) if job.stream == DEFAULT_STREAM]
     if on_default and on_default[0].engine is Engine.SIMULATED_KERNEL:
-        return text + "No event orders them.\n  Has a launch lost its stream=?"
+        cause = "Has a launch lost its stream=?"
+        if earlier.engine is not Engine.SIMULATED_KERNEL:
+            cause = "Has a launch lost its stream=, or is a wait_stream missing?"
+        return f"{text}No event orders them.\n  {cause}"
     return text + "No event orders them."
 
 

@@ -33,9 +33,6 @@ from cute_utils.simulator.state.waves import Wave
 
 #: The operand registers A, or the accumulator, of some WGMMA.
 _Registers = frozenset[int]
-#: These have read their registers before the next instruction starts, which a store has not.
-#: NVIDIA's GEMM for FP8 relies on that, and adds up an accumulator with no fence after.
-_PROMPT_READERS = ("add", "sub", "mul", "mad", "fma")
 
 
 class _Readers(NamedTuple):
@@ -66,6 +63,7 @@ class Operands:
     def __init__(self, program: Program, findings: Findings) -> None:
         steps = program.steps
         self._steps = steps
+        self._flow = program.flow
         self._constants = program.constants
         self._ticks = count(1)
         self._findings = findings
@@ -234,7 +232,8 @@ class Operands:
         """The WGMMAs that wrote a WGMMA's accumulator, each with a read that comes between the two.
 
         The search goes backwards along the paths with no fence. From the first read that it meets,
-        it follows only the registers of that read.
+        it follows only the registers of that read. A wait on an mbarrier counts as a fence here,
+        since ptxas puts one after that loop, and NVIDIA's GEMM for FP8 relies on it.
         """
         pairs: dict[tuple[Step, Step], None] = {}
         seen: dict[tuple[int, Step | None], _Registers] = defaultdict(frozenset)
@@ -246,14 +245,15 @@ class Operands:
             pc, read, wanted = pending.pop()
             step = self._steps[pc]
             wanted -= seen[pc, read]
-            if not wanted or step.spelling.startswith("wgmma.fence"):
+            is_wait_loop = "mbarrier.try_wait" in step.spelling and self._flow.is_retried(pc)
+            if not wanted or step.spelling.startswith("wgmma.fence") or is_wait_loop:
                 continue
             seen[pc, read] |= wanted
             if not wanted.isdisjoint(step.writes):
                 if read and _is_multiply(step):
                     pairs[step, read] = None
                 wanted = wanted.difference(step.writes).union(step.reads if _is_copy(step) else ())
-            elif not read and not wanted.isdisjoint(step.reads) and _may_read_late(step):
+            elif not (read or wanted.isdisjoint(step.reads) or _is_copy(step) or step.is_aside):
                 read = step
                 wanted = wanted.intersection(step.reads)
             pending += [(each, read, wanted) for each in self._previous[pc]]
@@ -266,10 +266,6 @@ def _is_multiply(step: Step) -> bool:
 
 def _is_copy(step: Step) -> bool:
     return step.mnemonic == "mov" and len(step.reads) == len(step.writes) == 1
-
-
-def _may_read_late(step: Step) -> bool:
-    return not (step.mnemonic in _PROMPT_READERS or step.mnemonic == "mov" or step.is_aside)
 
 
 def _is_fixed_load(step: Step) -> bool:

@@ -10,6 +10,7 @@ good float16 and one that was read past the edge of a tile, and only the good on
     an integer sum or product       the lowest undefined bit, and all above it
     an integer product with 0       none
     arithmetic on packed pairs      each half in which an operand has an undefined bit
+    a ballot                        the bits of the lanes whose votes are undefined
     `mma`                           the rows and columns that `products` gives
     any other                       all bits, if any bit of an operand is undefined
 
@@ -35,7 +36,7 @@ from cute_utils.checker.values.taints import (
 )
 from cute_utils.simulator.arithmetic.spelling import join, split
 from cute_utils.simulator.ptx.flow import Step
-from cute_utils.simulator.state.groups import UNSIGNED, Group, typed
+from cute_utils.simulator.state.groups import UNSIGNED, Group, lane_bits, typed
 
 UNDEFINED = TaintKind("undefined", origin_name="read at")
 
@@ -103,6 +104,8 @@ class UndefinedBits:
             operands[1] = operands[1] & np.uint32(0xFFFF if ".lo" in step.spelling else 0xFFFF_0000)
 
         in_any_operand = np.any(np.broadcast_arrays(*(each != 0 for each in operands)), axis=0)
+        if ".ballot" in step.spelling and tainted == step.reads[:1]:
+            return [lane_bits(in_any_operand & group.mask)[:, None]]
         if mnemonic in _WARP_REDUCTIONS:
             in_any_operand = (in_any_operand & group.mask).any(axis=1, keepdims=True)
         return [np.where(in_any_operand, self._all_ones(register), 0) for register in step.writes]

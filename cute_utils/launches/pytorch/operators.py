@@ -195,7 +195,7 @@ def _zeros_without_memory(operator: Any, size: Any, *, dtype: Any = None, **opti
 
 
 def _record_stream(operator: Any, tensor: Any, stream: Any) -> None:
-    lifetimes.guard_against_reuse(tensor.untyped_storage())
+    lifetimes.record_stream(tensor.untyped_storage(), stream.stream_id)
 
 
 def _refuse(operator: Any, *args: Any, **kwargs: Any) -> None:

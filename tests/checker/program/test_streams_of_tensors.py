@@ -228,7 +228,10 @@ def test_a_check_keeps_no_variable_of_its_caller_alive(tensors):
         assert reference() is None
 
 
-@pytest.mark.parametrize("guard", ["record_stream", "wait_stream", "none"])
+UNGUARDED = ["none", "its own stream", "another stream"]
+
+
+@pytest.mark.parametrize("guard", ["record_stream", "wait_stream", "a later one", *UNGUARDED])
 def test_a_tensor_that_another_stream_uses_is_not_freed_unguarded(guard, tensors):
     side = torch.cuda.Stream()
     with cu.check(raises=False) as report:
@@ -238,12 +241,19 @@ def test_a_tensor_that_another_stream_uses_is_not_freed_unguarded(guard, tensors
         add_one(temporary, tensors[1], side.cuda_stream)
         if guard == "record_stream":
             temporary.record_stream(side)
+        if guard == "its own stream":
+            temporary.record_stream(torch.cuda.current_stream())
+        if guard in ("another stream", "a later one"):
+            third = torch.cuda.Stream()
+            temporary.record_stream(third)
+        if guard == "a later one":
+            third.wait_stream(side)
         if guard == "wait_stream":
             torch.cuda.current_stream().wait_stream(side)
         del temporary
         torch.zeros(SIZE, device="cuda")  # at: reused
-    assert bool(report.findings) == (guard == "none")
-    assert guard != "none" or named(report, "race") >= lines("reused", "load")
+    assert bool(report.findings) == (guard in UNGUARDED)
+    assert guard not in UNGUARDED or named(report, "race") >= lines("reused", "load")
 
 
 @pytest.mark.parametrize("joins_first", [False, True])
