@@ -102,9 +102,7 @@ check(driver.cuGraphLaunch(graph, stream))
 
 
 @pytest.mark.parametrize("start", START)
-@pytest.mark.parametrize(  # on a busy card the longest lines are rightly said to be in doubt
-    "case", [pytest.param(c, marks=[pytest.mark.alone] if c == "long lines" else []) for c in CASES]
-)
+@pytest.mark.parametrize("case", CASES)
 def test_every_line_arrives_by_the_exit(tmp_path, start, case):
     if case == "TVM-FFI":
         pytest.importorskip("tvm_ffi")
