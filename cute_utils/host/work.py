@@ -30,8 +30,10 @@ class Lifetime:
     def __init__(self, start: int) -> None:
         self.start = start
         self.is_freed = False
-        #: For a tensor on the simulated card: the handle of the stream on which it was allocated.
+        #: For a tensor on the simulated card, unless it is in a graph's pool: the handle of the
+        #: stream on which it was allocated, and the bytes of its block.
         self.stream: int | None = None
+        self.size = 0
         #: Once it is freed: the work for which PyTorch waits before it reuses the memory.
         self.awaited: Clock = {}
         #: A freed allocation whose memory PyTorch's allocator may have given to this one.

@@ -10,6 +10,7 @@
 | `streams` | the simulated card's streams, events, graphs and clock |
 | `lending`, `iterators` | the memory that kernels may reach through raw pointers |
 | `lifetimes` | which allocation some memory is in, and when that is freed |
+| `borrowing` | the memory that a graph uses, and does not keep alive |
 | `pytorch`, `bindings`, `benchmarks` | stand-ins for `torch.cuda`, cuda-bindings and timers |
 | `patching` | changes other libraries for a `with` block |
 | `turns` | keeps threads out of each other's way |

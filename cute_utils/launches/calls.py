@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from cute_utils.errors import CuteUtilsError, DeviceFault
 from cute_utils.launches import arguments as given
 from cute_utils.launches import lending, streams
+from cute_utils.launches.borrowing import Hold
 from cute_utils.launches.host import Host, HostResult
 from cute_utils.launches.runtimes import KernelLaunch, ParameterSizes, current_device
 
@@ -107,14 +107,31 @@ class HostCall:
         """If the launch's stream is being captured, it goes into that stream's graph instead."""
         stream = streams.with_handle(launch.stream)
         if stream.graph is not None:
-            stream.graph.add(stream, partial(self._replay, launch, lending.lent()))
+            stream.graph.add(stream, self._as_step(launch))
         return stream.graph is None
 
-    def _replay(self, launch: KernelLaunch, _kept_alive: object, stream: streams.Stream) -> None:
-        replay = copy.copy(self)
-        outcome = HostResult([launch._replace(stream=stream.handle)], None, "")
-        replay._on_host = lambda host, sizes: outcome
-        self._run(replay)
+    def _as_step(self, launch: KernelLaunch) -> Callable[[streams.Stream], None]:
+        """A launch as a step of a graph. It has no hold on the call, nor so on its arguments."""
+        name, program, run, pointers = self.name, self.program, self._run, self.pointers
+        own = [(each._replace(owner=None), Hold.on(each)) for each in self.tensors]
+        lent = [(each._replace(owner=None), Hold.on(each)) for each in self.named(lending.lent())]
+
+        def alive(held: list[tuple[given.Given, Hold]]) -> list[given.Given]:
+            return [
+                tensor._replace(owner=hold.owner())
+                for tensor, hold in held
+                if not hold.is_freed or launch.points_into(tensor)
+            ]
+
+        def step(stream: streams.Stream) -> None:
+            outcome = HostResult([launch._replace(stream=stream.handle)], None, "")
+            replay = HostCall(name, program, {}, lambda host, sizes: outcome, lambda: None, run)
+            replay.tensors = alive(own)
+            replay.pointers = pointers
+            alive(lent)  # for its fault. A replay finds by itself what is still lent
+            run(replay)
+
+        return step
 
     def has_refused(self, error: BaseException) -> bool:
         """Whether an error is the host function's own objection to its arguments."""

@@ -3,9 +3,9 @@
 An allocation's *root* is the object that frees it by dying: a storage of PyTorch's, or the NumPy
 array of which others are views. Each root has one `Lifetime`, and nothing here keeps a root alive.
 
-PyTorch's allocator gives freed memory to the next tensor of that size on the same stream, without
-waiting for other streams, unless `record_stream` has named them. The simulated card does not reuse
-addresses so, but the new tensor's lifetime says whose memory it would have had.
+PyTorch's allocator gives a new tensor the smallest freed block of its stream in which it fits,
+without waiting for other streams, unless `record_stream` has named them. The simulated card does
+not reuse addresses so, but the new tensor's lifetime says whose memory it would have had.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ import functools
 import sys
 import weakref
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -24,23 +24,15 @@ from cute_utils.launches import streams
 from cute_utils.lowering.dsl import patches
 
 _MOST_FREED = 64
-
-
-class _Pool(NamedTuple):
-    """The allocations of PyTorch's that can take each other's memory."""
-
-    stream: int
-    size: int
-
+#: PyTorch keeps the blocks of up to this many bytes apart from the larger ones.
+_LARGEST_SMALL_BLOCK = 1 << 20
 
 #: By the id of each live root: its lifetime, and the weak reference that tells of its end.
 _lifetimes: dict[int, tuple[Lifetime, object]] = {}
-#: By id: the pool of each live storage on the simulated card.
-_pools: dict[int, _Pool] = {}
-#: By id: the handles of the other streams that `record_stream` has named for such a storage.
+#: By the id of a storage on the simulated card: the other streams that `record_stream` has named.
 _recorded: dict[int, set[int]] = {}
-#: The latest of those to have been freed, oldest first.
-_freed = deque[tuple[_Pool, Lifetime]](maxlen=_MOST_FREED)
+#: The latest such storages to have been freed, oldest first.
+_freed = deque[Lifetime](maxlen=_MOST_FREED)
 
 
 def root_of(owner: Any) -> Any:
@@ -71,34 +63,36 @@ def of(owner: Any) -> Lifetime:
 
 def _end(key: int, _reference: object) -> None:
     lifetime, _ = _lifetimes.pop(key, (None, None))
-    pool = _pools.pop(key, None)
     recorded = _recorded.pop(key, ())
     if lifetime is not None:
         lifetime.is_freed = True
         lifetime.awaited = streams.clock_of(recorded)
         lifetime.reuses = None
-        if pool is not None:
-            _freed.append((pool, lifetime))
+        if lifetime.stream is not None:
+            _freed.append(lifetime)
 
 
 def allocated_on_stream(storage: Any, stream: int, rounded_size: int) -> None:
     """A storage has been made on the simulated card, with this as PyTorch's current stream."""
-    pool = _Pool(stream, rounded_size)
     lifetime = of(storage)
     lifetime.stream = stream
-    _pools[id(storage)] = pool
-    for freed in reversed(_freed.copy()):
-        if freed[0] == pool:
-            lifetime.reuses = freed[1]
-            with contextlib.suppress(ValueError):  # another thread may have taken it
-                _freed.remove(freed)
-            return
+    lifetime.size = rounded_size
+    fitting = (freed for freed in reversed(_freed.copy()) if _fits(lifetime, freed))
+    lifetime.reuses = best = min(fitting, key=lambda freed: freed.size, default=None)
+    # A larger block stays on offer, since a card may have had a better one for this tensor.
+    if best is not None and best.size == rounded_size:
+        with contextlib.suppress(ValueError):  # another thread may have taken it
+            _freed.remove(best)
+
+
+def _fits(new: Lifetime, freed: Lifetime) -> bool:
+    is_same_pool = (new.size <= _LARGEST_SMALL_BLOCK) == (freed.size <= _LARGEST_SMALL_BLOCK)
+    return new.stream == freed.stream and is_same_pool and 0 < new.size <= freed.size
 
 
 def record_stream(storage: Any, stream: int) -> None:
     """Once the storage is freed, PyTorch will wait for this stream before it reuses the memory."""
-    pool = _pools.get(id(storage))
-    if pool is not None and stream != pool.stream:
+    if of(storage).stream not in (None, stream):
         _recorded.setdefault(id(storage), set()).add(stream)
 
 

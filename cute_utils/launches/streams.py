@@ -84,6 +84,7 @@ class Stream:
         self._clock: Clock = {}
         #: Whether the last thing that it was given is a kernel, with no event or wait after it.
         self._ends_in_kernel = False
+        self._poll = _Poll()
         with _lock:
             _card.streams[self.handle] = self
 
@@ -150,6 +151,14 @@ class Stream:
             self._catch_up()
             _wait_on_host(self._clock)
 
+    def query(self) -> bool:
+        """Whether the work so far is done. See `_Poll`."""
+        if self.graph is not None:
+            raise CaptureError("the host queries the stream.")
+        with _lock:
+            self._catch_up()
+            return self._poll.finds_done(self._clock)
+
     def destroy(self) -> None:
         """Forget the stream. Its work so far is taken to be done."""
         if self is not DEFAULT:
@@ -164,6 +173,23 @@ def _wait_on_host(clock: Clock) -> None:
     _join(host, clock)
     if host != _card.host:
         _card.host = host
+
+
+class _Poll:
+    """Answers the queries of one stream or event.
+
+    Work that the host has not waited for is busy at the first query, and done at the next. So a
+    loop that polls ends, and a program that goes on whatever the answer has waited for nothing.
+    """
+
+    def __init__(self) -> None:
+        self._was_busy = False
+
+    def finds_done(self, clock: Clock) -> bool:
+        if self._was_busy:
+            _wait_on_host(clock)
+        self._was_busy = any(n > _card.host.get(handle, 0) for handle, n in clock.items())
+        return not self._was_busy
 
 
 def _tell_watchers(work: Work) -> None:
@@ -229,6 +255,7 @@ class Event:
         self.nanoseconds: int | None = None
         #: The graph that was being captured there, if one was.
         self.graph: CapturedGraph | None = None
+        self._poll = _Poll()
         _card.events[self.handle] = self
 
     def record(self, stream: Stream) -> None:
@@ -236,6 +263,7 @@ class Event:
         with _lock:
             stream._catch_up()
             self.clock = stream._clock.copy()
+            self._poll = _Poll()
             stream._ends_in_kernel = False
             self.graph = stream.graph
             if stream.graph is not None:
@@ -249,6 +277,13 @@ class Event:
             raise CaptureError("the host waits for an event.")
         with _lock:
             _wait_on_host(self.clock)
+
+    def query(self) -> bool:
+        """Whether the work that it has recorded is done. See `_Poll`."""
+        if self.graph is not None and self.graph.is_capturing:
+            raise CaptureError("the host queries an event.")
+        with _lock:
+            return self._poll.finds_done(self.clock)
 
     def milliseconds_until(self, end: Event) -> float:
         """The time on the virtual clock between two recorded events. The first call warns."""

@@ -136,11 +136,13 @@ class PendingTouches:
         freed = lifetime.reuses
         if freed is not None:
             lifetime.reuses = None
-            for touch, job, is_inherited in self._touches.pop(freed, []):
+            for touch, job, is_inherited in self._touches.get(freed, []):
                 # What its own stream did to a still earlier tensor came before that tensor's use.
                 is_outdated = is_inherited and job.stream == lifetime.stream
-                if not is_outdated and not _has(freed.awaited, job):
-                    moved = touch.shifted(lifetime.start - freed.start)
+                if is_outdated or _has(freed.awaited, job):
+                    continue
+                if (shared := touch.extents.below(freed.start + lifetime.size)) is not None:
+                    moved = touch._replace(extents=shared.shifted(lifetime.start - freed.start))
                     self._keep(lifetime, _Pending(moved, job, is_inherited=True))
 
     def _clashes(

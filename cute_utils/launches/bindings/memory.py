@@ -18,6 +18,7 @@ from cute_utils.launches import hardware, lending, lifetimes, streams
 from cute_utils.launches.arguments import Given, MemoryKind
 from cute_utils.launches.bindings.device import INVALID_VALUE, OUT_OF_MEMORY, FailedCall
 from cute_utils.launches.bindings.queues import stream_of
+from cute_utils.launches.borrowing import Hold
 
 _ALIGNMENT = 512
 # The values of `cudaMemcpyKind`. With any other, the addresses say where the memory is.
@@ -121,9 +122,12 @@ def _copy(target: Any, source: Any, size: int, kind: Any, stream: Any = None) ->
     sources = _on_card(origin, size, int(kind) in (_DEVICE_TO_HOST, _DEVICE_TO_DEVICE))
     writes = _operands(targets, to, size)
     reads = _operands(sources, origin, size)
-    within = (targets[0].owner, *targets[0].span()) if targets else None
+    holds = [Hold.on(each) for each in (*targets, *sources)]
+    span = targets[0].span() if targets else None
 
     def step(queue: streams.Stream) -> None:
+        owners = [hold.owner() for hold in holds]
+        within = None if span is None else (owners[0], *span)
         unwritten.move(to, _address(source, size), size, within)
         queue.submit("a copy", reads, writes)
         if not writes:  # a copy to pageable memory has ended when the call returns
@@ -141,10 +145,14 @@ def _copy_and_wait(target: Any, source: Any, size: int, kind: Any) -> None:
 def _fill(width: int, target: Any, value: int, count: int, stream: Any = None) -> None:
     address = int(target)
     size = width * count
-    writes = _operands(_on_card(address, size, must_be_there=True), address, size)
+    targets = _on_card(address, size, must_be_there=True)
+    writes = _operands(targets, address, size)
+    holds = [Hold.on(each) for each in targets]
     element = (int(value) % 256**width).to_bytes(width, "little")
 
     def step(queue: streams.Stream) -> None:
+        for hold in holds:
+            hold.owner()
         ctypes.memmove(address, element * count, size)
         unwritten.all_written(address, size)
         queue.submit("a fill", (), writes)

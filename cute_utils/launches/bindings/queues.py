@@ -11,6 +11,7 @@ from cute_utils.launches import streams
 from cute_utils.launches.bindings.device import INVALID_HANDLE, FailedCall
 
 _NON_BLOCKING = 1
+_NOT_READY = 600
 
 _events: dict[int, streams.Event] = {}
 
@@ -48,16 +49,20 @@ def _elapsed_time(start: Any, end: Any) -> float:
     return first.milliseconds_until(second)
 
 
-# The work is always done when the host asks. A host that has seen that is ordered after it.
+def _query(asked: streams.Stream | streams.Event) -> None:
+    if not asked.query():
+        raise FailedCall(_NOT_READY)
+
+
 _IN_BOTH: dict[str, Callable[..., Any]] = {
     "StreamDestroy": lambda stream: stream_of(stream).destroy(),
     "StreamSynchronize": lambda stream: stream_of(stream).synchronize(),
-    "StreamQuery": lambda stream: stream_of(stream).synchronize(),
+    "StreamQuery": lambda stream: _query(stream_of(stream)),
     "StreamWaitEvent": lambda stream, event, flags: stream_of(stream).wait(_event_of(event)),
     "EventDestroy": _destroy_event,
     "EventRecord": lambda event, stream: _event_of(event).record(stream_of(stream)),
     "EventSynchronize": lambda event: _event_of(event).synchronize(),
-    "EventQuery": lambda event: _event_of(event).synchronize(),
+    "EventQuery": lambda event: _query(_event_of(event)),
     "EventElapsedTime": _elapsed_time,
 }
 

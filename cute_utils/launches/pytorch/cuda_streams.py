@@ -86,9 +86,7 @@ class TorchStream(torch.Stream):  # type: ignore[misc]
         _behind(self).synchronize()
 
     def query(self) -> bool:
-        """The work is always done. A host that has seen that is ordered after it."""
-        self.synchronize()
-        return True
+        return _behind(self).query()
 
     def is_capturing(self) -> bool:
         return _behind(self).graph is not None
@@ -154,8 +152,7 @@ class TorchEvent(torch.Event):  # type: ignore[misc]
         self._event.synchronize()
 
     def query(self) -> bool:
-        self.synchronize()
-        return True
+        return bool(self._event.query())
 
     def elapsed_time(self, end_event: TorchEvent) -> float:
         if not (self._is_timed and end_event._is_timed):

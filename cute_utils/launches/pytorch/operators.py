@@ -153,22 +153,41 @@ def _capture(operator: Any, operands: Operands, captured: streams.Stream) -> Any
                 _resize_as(output, model)
         results = with_tensors(storages.empty_as, results)
 
+    streams.run_or_capture(captured, _as_step(operator, operands, results))
+    return results
+
+
+def _as_step(operator: Any, operands: Operands, results: Any) -> Callable[[streams.Stream], None]:
+    """A call as a step of a graph."""
+    is_copy = schema_of(operator).name == "copy_"
+    #: By the id of what stands for it in the step: how to get each CUDA tensor at a replay.
+    getters: dict[int, Callable[[], Any]] = {}
+
     def as_captured(tensor: Any) -> Any:
         """A graph has addresses and shapes, and the value of a number that came from the CPU."""
-        is_number = tensor.is_cpu and schema.name != "copy_"
-        return tensor.clone() if is_number else _aten.alias.default(tensor)
+        if tensor.is_cpu:
+            return _aten.alias.default(tensor) if is_copy else tensor.clone()
+        stand_in = _blank_like(tensor, _META)
+        getters[id(stand_in)] = storages.captured(tensor)
+        return stand_in
 
     kept_operands = with_tensors(as_captured, operands)
     if operands.get("generator") is not None:
         kept_operands["generator"] = generators.for_operator(operands["generator"])
     kept_results = with_tensors(as_captured, results)
 
+    def as_replayed(kept: Any) -> Any:
+        return kept if kept.is_cpu else getters[id(kept)]()
+
+    def replay(stream: streams.Stream) -> None:
+        into = with_tensors(as_replayed, kept_results)
+        _run(operator, with_tensors(as_replayed, kept_operands), stream, into)
+
     def step(stream: streams.Stream) -> None:
         with torch.inference_mode():  # so that it may write to any tensor
-            _below_the_dispatcher(_run, operator, kept_operands, stream, kept_results)
+            _below_the_dispatcher(replay, stream)
 
-    streams.run_or_capture(captured, step)
-    return results
+    return step
 
 
 def _allocate(operator: Any, *args: Any, device: Any, **kwargs: Any) -> Any:

@@ -31,16 +31,28 @@ from cute_utils.launches.pytorch.operands import Schema, schema_of, tensors_in, 
 Operands = dict[str, Any]
 
 #: Each stands for all its overloads, in place too. Many others are made of these, as `clone`,
-#: `contiguous`, `to`, `pad` and `stack` are. None draws random numbers.
+#: `contiguous`, `to`, `pad` and `stack` are. None draws random numbers, gives a result whose shape
+#: depends on values, or writes an operand that its schema does not name, as batch norm does.
 _FOLLOWED = """
-    copy fill zero cat flip index index_select gather _index_put_impl index_copy index_add
-    index_fill scatter scatter_add masked_fill where tril triu
-    add sub mul div neg abs reciprocal pow sqrt rsqrt exp exp2 log log2 tanh sigmoid silu gelu
-    clamp clamp_min clamp_max maximum minimum addcmul addcdiv lerp
-    eq ne lt le gt ge bitwise_and bitwise_or bitwise_not all any
-    sum mean prod amax amin max min cumsum _softmax mm bmm addmm baddbmm
+    copy fill zero cat flip roll narrow_copy index index_select gather take _index_put_impl put
+    index_copy index_add index_fill scatter scatter_add scatter_reduce masked_fill masked_scatter
+    where tril triu
+    add sub rsub mul div floor_divide remainder fmod neg abs sign copysign reciprocal pow sqrt rsqrt
+    floor ceil round trunc frac exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan erf
+    relu leaky_relu elu threshold hardtanh tanh sigmoid softplus silu gelu mish glu
+    clamp clamp_min clamp_max maximum minimum fmax fmin nan_to_num addcmul addcdiv lerp
+    eq ne lt le gt ge isnan logical_and logical_or logical_xor logical_not all any
+    bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift
+    __lshift__ __rshift__ __ilshift__ __irshift__
+    sum nansum mean prod var std var_mean std_mean norm linalg_vector_norm count_nonzero
+    amax amin aminmax max min argmax argmin median sort topk cumsum cumprod
+    _softmax _log_softmax native_layer_norm native_group_norm mse_loss nll_loss_forward
+    mm bmm addmm baddbmm addmv dot _int_mm _scaled_dot_product_flash_attention_for_cpu
+    convolution avg_pool2d max_pool2d_with_indices
     _local_scalar_dense equal
 """.split()
+#: Those of them that have one kernel for all devices, and none for the CPU alone.
+_FOR_ANY_DEVICE = "aten::copy_", "aten::convolution"
 #: CPU kernels may choose their path, and so their rounding, by an address's remainder by this.
 _ALIGNMENT = 64
 
@@ -206,7 +218,7 @@ def _operators() -> list[Any]:
         for operator in overloads
         if torch._C._dispatch_has_kernel(operator.name())
         and not operator.has_kernel_for_dispatch_key(_Key.CompositeImplicitAutograd)
-        and (operator.has_kernel_for_dispatch_key(_Key.CPU) or operator.name() == "aten::copy_")
+        and (operator.has_kernel_for_dispatch_key(_Key.CPU) or operator.name() in _FOR_ANY_DEVICE)
     ]
 
 

@@ -15,7 +15,7 @@ import ctypes
 import functools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -23,6 +23,7 @@ import torch
 from cute_utils.host import unwritten
 from cute_utils.host.capsules import relabel_as_cuda
 from cute_utils.launches import hardware, lifetimes
+from cute_utils.launches.borrowing import Hold
 from cute_utils.launches.patching import set_attributes
 from cute_utils.launches.pytorch import allocators, cuda_streams, native, queries
 
@@ -134,6 +135,24 @@ def to_card(tensor: Any) -> Any:
     unwritten.move(target.data_ptr(), source.data_ptr(), source.nbytes(), whole)
     _copy_lazy_bits(tensor, copy)
     return copy
+
+
+def captured(tensor: Any) -> Callable[[], Any]:
+    """What gives a CUDA tensor again at each replay of a graph, if its memory is still there."""
+    if not tensor.numel() or tensor._is_zerotensor():  # it has no memory to lose
+        alias = _aten.alias.default(tensor)
+        return lambda: alias
+    hold = Hold(tensor.untyped_storage(), f"a {tuple(tensor.shape)} tensor")
+    view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
+    lazy_bits = torch.empty(0, dtype=tensor.dtype, device=CPU)
+    _copy_lazy_bits(tensor, lazy_bits)
+
+    def again() -> Any:
+        result = tensor_on(hold.owner(), *view)
+        _copy_lazy_bits(lazy_bits, result)
+        return result
+
+    return again
 
 
 def _copy_lazy_bits(source: Any, target: Any) -> None:

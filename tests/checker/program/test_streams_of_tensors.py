@@ -39,7 +39,20 @@ def copy_to_the_cpu(first, second):
         torch.ones(1, device="cuda").cpu()
 
 
+def poll(asked):
+    while not asked.query():
+        pass
+
+
+def poll_by_handle(first, second):
+    while runtime.cudaStreamQuery(first.cuda_stream)[0] == runtime.cudaError_t.cudaErrorNotReady:
+        pass
+
+
 ORDERS = {
+    "the host polls an event": lambda first, second: poll(first.record_event()),
+    "the host polls the stream": lambda first, second: poll(first),
+    "the host polls its handle": poll_by_handle,
     "wait_stream": lambda first, second: second.wait_stream(first),
     "an event": wait_for_event,
     "the host waits for an event": lambda first, second: first.record_event().synchronize(),
@@ -50,6 +63,9 @@ ORDERS = {
 }
 NON_ORDERS = {
     "nothing": lambda first, second: None,
+    "one query of an event": lambda first, second: first.record_event().query(),
+    "one query of the stream": lambda first, second: first.query(),
+    "one query of its handle": lambda first, second: driver.cuStreamQuery(first.cuda_stream),
     "the wrong way round": lambda first, second: first.wait_stream(second),
     "the wrong stream": lambda first, second: second.synchronize(),
     "an event that is never recorded": lambda first, second: second.wait_event(torch.cuda.Event()),
@@ -254,6 +270,44 @@ def test_a_tensor_that_another_stream_uses_is_not_freed_unguarded(guard, tensors
         torch.zeros(SIZE, device="cuda")  # at: reused
     assert bool(report.findings) == (guard in UNGUARDED)
     assert guard not in UNGUARDED or named(report, "race") >= lines("reused", "load")
+
+
+@pytest.mark.parametrize(
+    ("freed_size", "used", "new_size", "races"),
+    [
+        (2**17, slice(0, SIZE), 2**17 - 256, True),
+        (2**17, slice(-SIZE, None), 2**17 - 256, False),
+        (2**17, slice(0, SIZE), 2**17 + 256, False),
+        (2**19, slice(0, SIZE), 2**19 - 256, True),
+        (2**19, slice(0, SIZE), 2**18 - 256, False),
+    ],
+    ids=["smaller", "before the used part", "larger", "both large", "the other pool"],
+)
+def test_a_smaller_tensor_may_get_the_start_of_a_freed_block(
+    freed_size, used, new_size, races, tensors
+):
+    side = torch.cuda.Stream()
+    with cu.check(raises=False) as report, torch.cuda.ExternalStream(driver.cuStreamCreate(1)[1]):
+        temporary = torch.ones(freed_size, device="cuda")
+        side.wait_stream(torch.cuda.current_stream())
+        run(temporary[used], tensors[1], stream=side)
+        del temporary
+        torch.zeros(new_size, device="cuda")  # at: smaller
+    assert bool(report.findings) == races
+    assert not races or named(report, "race") >= lines("smaller", "load")
+
+
+def test_a_small_tensor_does_not_use_up_a_freed_block(tensors):
+    side = torch.cuda.Stream()
+    with cu.check(raises=False) as report, torch.cuda.ExternalStream(driver.cuStreamCreate(1)[1]):
+        temporary = torch.ones(4096, device="cuda")
+        side.wait_stream(torch.cuda.current_stream())
+        run(temporary[-SIZE:], tensors[1], stream=side)
+        del temporary
+        small = torch.zeros(1, device="cuda")
+        assert not report.findings
+        small.new_zeros(4096)  # at: whole
+    assert named(report, "race") >= lines("whole", "load")
 
 
 @pytest.mark.parametrize("joins_first", [False, True])

@@ -10,6 +10,7 @@ from tests.checker.program import kernels
 from tests.checker.program.kernels import SIZE, lines, named, run
 
 torch = pytest.importorskip("torch", minversion="2.9", exc_type=ImportError)
+F = torch.nn.functional
 HALF = SIZE // 2
 
 
@@ -75,6 +76,16 @@ UNWRITTEN = {
     "out=": lambda t: torch.neg(t, out=torch.ones_like(t)),
     "summed": lambda t: first_half_set(t).sum().repeat(SIZE),
     "gathered": lambda t: first_half_set(t)[indices(t)],
+    "layer norm": lambda t: F.layer_norm(first_half_set(t), [SIZE])[:HALF].repeat(2),
+    "RMS norm": lambda t: F.rms_norm(first_half_set(t), [SIZE])[:HALF].repeat(2),
+    "log softmax": lambda t: first_half_set(t).log_softmax(0),
+    "an activation": lambda t: F.softplus(t),
+    "sorted": lambda t: first_half_set(t).sort().values,
+    "variance": lambda t: first_half_set(t).var().repeat(SIZE),
+    "convolved": lambda t: F.conv1d(t[None], t.new_ones(1, 1, 3), padding=1)[0],
+    "attended to": lambda t: F.scaled_dot_product_attention(
+        *t.new_ones(2, 1, 1, 8, 8), t.view(1, 1, 8, 8)
+    ).flatten(),
 }
 WRITTEN = {
     "zero_": torch.Tensor.zero_,
@@ -82,7 +93,7 @@ WRITTEN = {
     "normal_": torch.Tensor.normal_,
     "copy_": lambda t: t.copy_(torch.ones_like(t)),
     "out=": lambda t: torch.neg(torch.ones_like(t), out=t),
-    "out= of an operator that is not followed": lambda t: torch.cos(torch.ones_like(t), out=t),
+    "out= of an operator that is not followed": lambda t: torch.sinc(torch.ones_like(t), out=t),
     "two views": halves_set,
     "indexed": lambda t: t.index_put_((indices(t),), torch.ones_like(t)),
     "zeros_like": torch.zeros_like,
@@ -90,6 +101,12 @@ WRITTEN = {
     "masked_fill": lambda t: first_half_set(t).masked_fill(indices(t) >= HALF, 0),
     "the half that is set": lambda t: first_half_set(t).mul(2)[:HALF].repeat(2),
     "gathered from the half that is set": lambda t: first_half_set(t)[indices(t) // 2],
+    "the rows of a layer norm that are set": lambda t: F.layer_norm(
+        first_half_set(t).view(2, HALF), [HALF]
+    )[0].repeat(2),
+    "the half of a convolution that is set": lambda t: F.conv1d(
+        first_half_set(t)[None], t.new_ones(1, 1, 1)
+    )[0, :HALF].repeat(2),
     "through NumPy": lambda t: set_through_numpy(t).to(t.device),
 }
 
