@@ -17,7 +17,7 @@ from cutlass.cute.tensor import _Tensor
 
 from cute_utils.lowering.codegen.words import integer_type, is_added
 from cute_utils.passes import types
-from cute_utils.passes.checks.tensors import layouts, matching, replay, rows, views
+from cute_utils.passes.checks.tensors import layouts, matching, pointers, replay, rows, views
 from cute_utils.passes.checks.tensors.provenance import Provenance, is_pointer
 from cute_utils.passes.checks.tensors.views import TensorView
 from cute_utils.passes.graph import Value, attribute
@@ -240,10 +240,10 @@ def _through_pointer(provenance: Provenance, op: Any) -> Iterator[TensorAccess]:
     """The access of an op that takes a pointer and not a tensor."""
     (action,) = _THROUGH_POINTER.findall(op.name)
     operands = provenance.graph.operands(op)
-    pointers = [each for each in operands if is_pointer(each)]
-    if not pointers:
+    candidates = [each for each in operands if is_pointer(each)]
+    if not candidates:
         return
-    pointer = pointers[-1 if op.name == "llvm.store" else 0]  # The stored value may be one too.
+    pointer = candidates[-1 if op.name == "llvm.store" else 0]  # The stored value may be one too.
     view = provenance.view(pointer)
     verb = _VERBS.get(action, "updates")
     is_predicated = op.name.startswith("nvvm") and any(each.type_text == "i1" for each in operands)
@@ -325,7 +325,7 @@ def _at_operand(provenance: Provenance, operand: Value, offset: int) -> TensorVi
             address = provenance.numbers.address(operand)
         else:
             address = provenance.numbers.integer(operand)
-        view = provenance.at_address(address + offset)
+        view = pointers.at_address(provenance, address + offset)
     except Lost:
         return None
     return view if view.is_known else None

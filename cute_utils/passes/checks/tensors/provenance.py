@@ -19,16 +19,14 @@ from typing import Any
 from cute_utils.passes import names, types
 from cute_utils.passes import polynomials as polys
 from cute_utils.passes.checks.annotating import AnnotationWriter
-from cute_utils.passes.checks.tensors import carried, layouts, matching, replay, views
+from cute_utils.passes.checks.tensors import carried, layouts, matching, pointers, replay, views
 from cute_utils.passes.checks.tensors.views import BitRange, Leaf, Recast, TensorView, Unordered
-from cute_utils.passes.graph import Value, attribute
+from cute_utils.passes.graph import Value
 from cute_utils.passes.numbers import Numbers
 from cute_utils.passes.polynomials import ZERO, Poly, poly
 from cute_utils.passes.types import Lost, leaves
 
 _FROM_INTEGER = ("cute.inttoptr", "llvm.inttoptr")
-# How many ops before a `cute.add_offset` its `cute.crd2idx` is looked for.
-_LOOK_BACK = 8
 
 
 def _is_tensor(value: Value) -> bool:
@@ -67,8 +65,8 @@ class Provenance:
         #: The recasts through which an access may reach past their field, as an ordered set.
         self.overlays: dict[Recast, None] = {}
         numbers.from_tensor_views = functools.partial(layouts.staged_parts, numbers, self.view)
-        # pointer -> the array of a struct that it points to.
-        self._members = names.struct_members(self.graph)
+        #: pointer -> the array of a struct that it points to.
+        self.members = names.struct_members(self.graph)
         # `SharedBuffer.region` -> the name of the first buffer that has those bytes.
         self._buffers = {
             buffer.region: buffer.name
@@ -138,12 +136,12 @@ class Provenance:
         if name == "cute.make_view":
             return self._of_make_tensor(value)
         if name == "cute.add_offset":
-            return self._of_add_offset(value)
+            return pointers.of_add_offset(self, value)
         if name == "llvm.getelementptr":
-            return self._of_getelementptr(value)
+            return pointers.of_getelementptr(self, value)
         if name in _FROM_INTEGER:
-            return self.at_address(
-                self.numbers.integer(value.operands[0]), types.pointee(value.type_text)
+            return pointers.at_address(
+                self, self.numbers.integer(value.operands[0]), types.pointee(value.type_text)
             )
         if name == "cute.get_iter":
             return self._of_get_iter(value, value.operands[0])
@@ -316,135 +314,6 @@ class Provenance:
             fits = fits or any(root.fits for root, _ in view.roots)
             view = view.by_address(view.offset, types.mapped(Leaf.without_steps, modes))
         return views.as_root(view, self._name(value, view), fits=fits)
-
-    def _of_add_offset(self, value: Value) -> TensorView:
-        """The view of `pointer + count`: a struct's field, a `domain_offset`, or arithmetic."""
-        pointer, step = value.operands
-        source = self.view(pointer)
-        count = self.numbers.tuple(step)
-        if types.pointee(value.type_text) is None or not isinstance(count, Poly):
-            raise Lost("an offset that is no integer")
-        bits = _bits(value)
-        field = self._members.get(value) or self._field(pointer, count)
-        if field:
-            start = source.offset + count * bits
-            struct = source.storage and (source.storage.outer or source.storage)
-            storage = BitRange(
-                field.name,
-                start,
-                start + 8 * field.size,
-                allocated=True,
-                is_field=True,
-                outer=struct,
-            )
-            return source.by_address(start).but(own_range=None, storage=storage)
-        if pointer.name == "cute.add_offset" and bits == 64:
-            source = _in_twin_field(source)
-        indexed = self._index_op(value, count) if source.roots and bits == source.bits else None
-        if indexed is not None:  # The offset is that of a coordinate, so this is a slice.
-            coordinate, layout = self.graph.operands(indexed)
-            with contextlib.suppress(Lost):
-                modes = layouts.read_modes(self.numbers, self.view, layout).in_bits(bits)
-                same = matching.regrouped(source, modes)
-                if same and not types.is_composed(layout.type_text):
-                    moved = same.sliced(self.numbers.tuple(coordinate))
-                    return moved.but(modes=source.modes, is_shifted=True)
-        return _moved_by_hand(source, count * bits)
-
-    def _of_getelementptr(self, value: Value) -> TensorView:
-        pointer, *staged = value.operands
-        constants = list(attribute(value.op, "rawConstantIndices"))
-        bits = types.plain_bits(str(attribute(value.op, "elem_type")))
-        if len(constants) != 1 or bits is None:
-            raise Lost("an index into an aggregate")
-        count = self.numbers.integer(staged[0]) if staged else poly(constants[0])
-        return _moved_by_hand(self.view(pointer), count * bits)
-
-    def _field(self, pointer: Value, count: Poly) -> names.SharedBuffer | None:
-        """The field of an allocated struct that `pointer + count` is the start of."""
-        pointer = self.graph.source(pointer)
-        if pointer.name != "cute.get_iter" or pointer.operands[0].name not in names.ALLOCATIONS:
-            return None
-        return next((x for x in names.fields(pointer.operands[0]) if count == x.offset), None)
-
-    def _index_op(self, value: Value, count: Poly) -> Any:
-        """The `cute.crd2idx` that gave an offset, as in `domain_offset`; or None."""
-        if count.symbol is not None and count.symbol.anchor is not None:
-            return count.symbol.anchor.op if count.symbol.anchor.name == "cute.crd2idx" else None
-        # A static offset has become a Python int on the way, so no operand leads to its op. That
-        # op is recognised by standing just before, with the same line and the same value.
-        ops, index = self.graph.positions[value.op]
-        for op in reversed(ops[max(index - _LOOK_BACK, 0) : index]):
-            if op.name == "cute.crd2idx" and op.location == value.op.location:
-                return op if types.quoted(str(op.results.types[0])) == str(count.constant) else None
-        return None
-
-    def at_address(self, address: Poly, pointee: types.Pointee | None = None) -> TensorView:
-        """The view of a pointer that is made from an integer, if one known address is in that."""
-        unrounded = _before_alignment(address)
-        plain = address if unrounded is None else unrounded
-        symbols = (term.symbol for term in plain.each())
-        bases = [symbol for symbol in symbols if symbol and symbol.kind == "address"]
-        if len(bases) != 1 or bases[0].anchor is None:
-            raise Lost("a pointer made from an integer")
-        base = bases[0].anchor
-        source = self.view(base)
-        theirs = types.pointee(base.type_text)
-        if pointee and theirs and pointee.space != theirs.space:
-            if {pointee.space, theirs.space} != {"gmem", "generic"}:
-                raise Lost("a pointer into another space")
-        moved = (address - poly(bases[0])) * 8
-        if unrounded == poly(bases[0]):
-            # `Pointer.align` is how authors say that a tile's pointer is aligned already. So the
-            # view keeps its coordinates.
-            return source.but(offset=source.offset + moved)
-        return _moved_by_hand(source, moved)
-
-
-def _before_alignment(address: Poly) -> Poly | None:
-    """`p`, if `address` is `(p + n - 1) & -n` for a power of two `n`, as `Pointer.align` makes."""
-    symbol = address.symbol
-    if symbol is None or symbol.kind != "and":
-        return None
-    raised, mask = symbol.operands
-    if mask.constant is None or mask.constant >= 0:
-        return None
-    alignment = -mask.constant
-    is_power_of_two = alignment & (alignment - 1) == 0
-    return raised - (alignment - 1) if is_power_of_two else None
-
-
-def _in_twin_field(source: TensorView) -> TensorView:
-    """Let a pointer just past a field of barriers belong to the next field, if that is as large.
-
-    A pipeline keeps its empty barriers after its full ones. NVIDIA's examples declare the two
-    arrays as separate fields, but pass only a pointer to the first.
-    """
-    field = source.storage
-    if field and field.is_field and source.offset == field.end:
-        for each in names.fields(source.origin) if source.origin.op is not None else ():
-            if field.end == 8 * each.offset and field.end - field.start == 8 * each.size:
-                end = field.end + 8 * each.size
-                twin = replace(field, name=each.name, start=field.end, end=end, entered_from=field)
-                return source.but(storage=twin)
-    return source
-
-
-def _moved_by_hand(source: TensorView, bits: Poly) -> TensorView:
-    """The view of a pointer to which the author has added `bits`.
-
-    It keeps its coordinates only if it points to a whole contiguous vector. In a matrix, an offset
-    does not say which row and column are meant.
-    """
-    if bits == 0:
-        return source
-    run = views.merged(list(leaves(source.modes))) if source.whole else []
-    if len(run) == 1 and run[0].stride == source.bits:
-        index = bits.divided(source.bits)
-        if index is not None:
-            return source.moved([(run[0], index)])
-    moved_from = source if source.roots else source.moved_from
-    return source.by_address(source.offset + bits).but(moved_from=moved_from)
 
 
 def _rows(view: TensorView) -> tuple[Poly, Poly] | None:
