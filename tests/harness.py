@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import textwrap
@@ -141,15 +142,22 @@ def _environment(changes):
 
 
 def run_python(*arguments, cwd=ROOT, timeout=120, **environment):
-    """Run Python in a process of its own, with this checkout on its path."""
-    return subprocess.run(
-        [sys.executable, *arguments],
-        cwd=cwd,
-        env=_environment(environment),
-        capture_output=True,
-        text=True,
-        timeout=timeout,
-    )
+    """Run Python in a process of its own, with this checkout on its path.
+
+    If it runs out of time, the test's captured output shows where each of its threads stood.
+    """
+    command = [sys.executable, "-X", "faulthandler", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=cwd, env=_environment(environment), **pipes) as process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.send_signal(signal.SIGABRT)
+            print(*process.communicate(timeout=10))
+            raise
+        finally:
+            process.kill()
+    return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
 
 def _write_script(folder, text):
