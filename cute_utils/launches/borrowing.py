@@ -8,6 +8,7 @@ some which has been freed is a fault.
 
 from __future__ import annotations
 
+import os
 import weakref
 from collections.abc import Callable
 
@@ -17,6 +18,10 @@ from cute_utils import frames
 from cute_utils.errors import DeviceFault
 from cute_utils.launches import lifetimes
 from cute_utils.launches.arguments import Given, MemoryKind
+from cute_utils.scopes import Setting
+
+#: Is told of each such fault before it is raised, and of the captured line and the replay's.
+FAULTS_OF_GRAPHS = Setting[Callable[[DeviceFault, tuple[tuple[str, int], ...]], None]]("graphs")
 
 
 class Hold:
@@ -55,11 +60,14 @@ class Hold:
             DeviceFault: The memory has been freed.
         """
         owner = self._owner()
-        if self.is_freed:
-            file, line = self._line
-            raise DeviceFault(
-                f"A graph is replayed, but what it captured at {file}:{line} uses {self._name}, "
-                "which has been freed. A graph has only the address, so keep that memory alive for "
-                "as long as the graph is replayed."
-            )
-        return owner
+        if not self.is_freed:
+            return owner
+        file, line = self._line
+        fault = DeviceFault(
+            f"A graph is replayed, but what it captured at {os.path.basename(file)}:{line} uses "
+            f"{self._name}, which has been freed.\n  A graph has only the address, so keep that "
+            "memory alive for as long as the graph is replayed."
+        )
+        if listener := FAULTS_OF_GRAPHS.get():
+            listener(fault, (self._line, frames.users_line()))
+        raise fault

@@ -8,10 +8,11 @@ from __future__ import annotations
 import threading
 
 from cute_utils import frames
-from cute_utils.checker import Report
+from cute_utils.checker import Finding, Report
 from cute_utils.checker.program import touches, wording
 from cute_utils.checker.program.pending import MOST_ALLOCATIONS, Job, Located, PendingTouches
 from cute_utils.checker.program.touches import Conduct, Touches
+from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
 from cute_utils.host.work import Engine, Lifetime, Work
 from cute_utils.launches import hardware, lifetimes
@@ -102,6 +103,15 @@ def _not_followed(source: unwritten.AllocatingCall) -> str:
         f"The memory from {Place(source.file, source.line)} has over {unwritten.MOST_BYTES >> 20} "
         "MiB, so it was not checked for bytes that nobody has written."
     )
+
+
+def report_fault_of_graph(fault: DeviceFault, lines: tuple[tuple[str, int], ...]) -> None:
+    """Make it a finding, so that the report is not clean if the program catches the error."""
+    report = Report()
+    report.findings.append(Finding("bounds", str(fault), lines))
+    audience = Audience()
+    audience.tell(report)
+    audience.attach_to(fault)
 
 
 def remark_on_use_by_host(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:

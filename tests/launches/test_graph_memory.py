@@ -6,6 +6,7 @@ from cuda.bindings import driver, runtime
 
 import cute_utils as cu
 from cute_utils.launches import hardware
+from tests.checker.program.kernels import lines, named
 from tests.launches import kernels
 from tests.launches.kernels import SIZE
 from tests.launches.test_cuda_calls import checked, pointer
@@ -44,13 +45,16 @@ def test_a_replay_that_uses_a_freed_tensor_is_a_fault(double, lost):
         graph.replay()
 
 
-def test_the_fault_names_the_captured_line_under_a_check_too():
+def test_a_check_has_the_finding_even_if_the_program_catches_the_fault():
     source = ones()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        source = source + 1
-    with pytest.raises(cu.DeviceFault, match=FREED), cu.check():
-        graph.replay()
+        source = source + 1  # at: captured
+    with cu.check(raises=False) as report:
+        kernels.directly(ones(), ones())
+        with pytest.raises(cu.DeviceFault, match=FREED):
+            graph.replay()  # at: replayed
+    assert named(report, "bounds") == lines("captured", "replayed")
 
 
 @each_way
