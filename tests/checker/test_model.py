@@ -333,3 +333,25 @@ def test_the_findings_are_exactly_these_under_every_seed(name):
         assert all(expected <= found(body, seed, **shape) for seed in range(6))
     else:
         assert [found(body, seed, **shape) for seed in range(3)] == [expected] * 3
+
+
+@pytest.mark.parametrize(
+    "meeting", ["bar.sync 0;", "bar.sync 1, 32;", "bar.warp.sync -1;", CLUSTER]
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_a_warp_issues_one_store_after_one_of_its_lanes_has_waited_long(meeting, seed):
+    """As in a split-K GEMM. While block 1 sleeps, lanes 1 to 31 of block 0 run ahead of lane 0."""
+    body = f"""
+        setp.eq.u32 %p3, %b, 0; @%p3 bra finish;
+        nanosleep.u32 100000; st.release.gpu.global.u32 [%out+128], 1; ret;
+        finish: {PUT} fence.proxy.async; {FIRST} @!%p1 bra on;
+        l: ld.acquire.gpu.global.u32 %r1, [%out+128]; setp.eq.u32 %p2, %r1, 0; @%p2 bra l;
+        on: {meeting}
+        {BULK} {DRAIN}
+        {meeting} activemask.b32 %r2; st.global.u32 [%cell+256], %r2;
+    """
+    checker = Checker()
+    out = run(body, np.zeros(96, np.int32), grid=2, seed=seed, observers=[checker])
+    assert checker.report.complete and not checker.report.findings
+    assert out[:32].tolist() == list(range(32))
+    assert out[64:].tolist() == [-1] * 32

@@ -7,6 +7,9 @@ Terms:
 
 An instruction that waits at a named barrier is two steps, `arrive` and `leave`, so that a warp is
 counted only once however often it tries to leave.
+
+Some lanes may have been let run ahead while another spun on a flag (see `stalls`). A barrier brings
+their warp together again, as on a card. Otherwise each part would issue the warp's one TMA store.
 """
 
 from collections.abc import Iterator
@@ -61,7 +64,7 @@ def _barrier(line: Line) -> Action:
         wave.barriers.arrive(step, group, ids, counts, kind != "arrive", votes)
         if kind == "arrive":
             return Next.OFFER
-        return None if has_count else Next.GATHER
+        return Next.GATHER if not has_count or group.splits_a_warp else None
 
     def leave(group: Group) -> Signal:
         wave = group.wave
@@ -87,7 +90,7 @@ def _barrier(line: Line) -> Action:
 def _cluster_arrive(line: Line) -> Action:
     line.skip(["release", "relaxed", "aligned"])
 
-    def run(group: Group) -> None:
+    def run(group: Group) -> Signal:
         wave = group.wave
         arrivals = group.wave.cluster_barriers.arrivals
         if (early := arrivals[group.threads] > wave.cluster_barriers.waits[group.threads]).any():
@@ -98,6 +101,7 @@ def _cluster_arrive(line: Line) -> Action:
         wave.run.events += 1
         if wave.run.observer:
             wave.run.observer.cluster_arrive(group, arrivals[group.threads])
+        return Next.GATHER if group.splits_a_warp else None
 
     return run
 

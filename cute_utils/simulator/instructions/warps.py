@@ -22,6 +22,7 @@ from cute_utils.simulator.state.groups import (
     LANES,
     Action,
     Group,
+    Next,
     Signal,
     Wait,
     lane_bits,
@@ -238,18 +239,19 @@ def _sync_warp(line: Line) -> Action:
     members = line.source(line.expect(1)[0], "b32")
     place = line.step.place
 
-    def arrive(group: Group) -> None:
+    def arrive(group: Group) -> Signal:
         wave = group.wave
         if wave.run.observer:
             wave.run.observer.converge(group, members(group))
         if not group.full:
             wave.syncing[group.threads] = group.pick(members(group))
             wave.run.events += 1
+        return Next.GATHER if group.splits_a_warp else None
 
     def leave(group: Group) -> Signal:
-        if group.full:
-            return None
         wave = group.wave
+        if group.full and not wave.syncing.any():
+            return None
         needs = wave.syncing.reshape(-1, 32)[group.warps]
         not_arrived = wave.alive[group.warps] & ~lane_bits(needs != 0)
         absent = needs & not_arrived[:, None]

@@ -183,6 +183,13 @@ class Group:
         """The warps that have an active lane."""
         return self.warps if self.full else self.warps[self.bits != 0]
 
+    @property
+    def splits_a_warp(self) -> bool:
+        """Whether some warp has lanes here, and others elsewhere that have not exited."""
+        if self.full:
+            return False
+        return bool(((self.bits != 0) & (self.bits != self.wave.alive[self.warps])).any())
+
     def whole(self, value: Array) -> Array:
         """A register, broadcast to (warps, 32)."""
         return value if value.shape == self.mask.shape else np.broadcast_to(value, self.mask.shape)
