@@ -292,6 +292,17 @@ def test_a_stage_that_is_released_after_only_arithmetic_is_a_race(after_load, ki
     assert not checker.report.remarks
 
 
+@pytest.mark.parametrize(("refilled", "kinds"), [("tile", []), ("tile+16", ["race"])])
+def test_a_release_may_overtake_only_one_of_the_loads_of_a_line(refilled, kinds):
+    """As in a GEMM that loads from the next stage before it releases the one that it has used."""
+    next_stage = "st.global.u32 [%cell], %r1; ld.shared.u32 %r1, [tile+16];"
+    checker = Checker()
+    body = refill(next_stage, FETCH.replace("[tile]", f"[{refilled}]"))
+    body = body.replace("[%out]", "[%out+256]")
+    run(f"{PUT} fence.proxy.async; {body}", np.zeros(68, np.int32), block=64, observers=[checker])
+    assert [finding.kind for finding in checker.report.findings] == kinds
+
+
 def test_a_grid_of_several_waves_is_run_whole():
     checker, out = Checker(), np.zeros(1, np.int32)
     body = """red.global.add.u32 [%out], 1; setp.eq.u32 %p1, %b, 100;

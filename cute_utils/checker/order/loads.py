@@ -18,6 +18,9 @@ ptxas moves it past a signal in order to hide the load's delay.
 `Overtakers` follows every path of the kernel's text from a load, to the signals that it reaches in
 that state. `Signals` keeps those that each warp has really given, so that a load and a later copy
 are compared by the very signal that ordered them.
+
+The loads of an unrolled loop share a line, and a signal may overtake only some of them. So in a
+kernel with signals, each load has an access site of its own.
 """
 
 from __future__ import annotations
@@ -39,6 +42,9 @@ from cute_utils.simulator.ptx.syntax import Place
 _LAST_COUNTED = 4
 #: How many of each warp's latest signals are kept.
 _KEPT = 32
+#: Sites are few, so only this many loads get their own. Any further ones are judged by their lines.
+_MOST_OWN_SITES = 1024
+_LOADS = ("ld", "ldmatrix")
 _RELAXED_ARRIVAL = "barrier.cluster.arrive.relaxed"
 
 
@@ -69,22 +75,36 @@ class Overtakers:
         self._steps = program.steps
         self._flow = program.flow
         self._is_blackwell = program.gpu.is_blackwell
-        #: By the line of a load and its space: the answer that `of` has given.
-        self._by_load: dict[tuple[Place, str], dict[NthSignal, bool]] = {}
+        self._own_sites_left = _MOST_OWN_SITES if any(map(_is_signal, self._steps)) else 0
+        #: By line: the pcs of its loads.
+        self._loads: dict[Place, list[int]] = {}
+        for pc, step in enumerate(self._steps):
+            if step.mnemonic in _LOADS and not step.is_aside:
+                self._loads.setdefault(step.place, []).append(pc)
+        #: By the site of a load and its space: the answer that `of` has given.
+        self._by_site: dict[tuple[AccessSite, str], dict[NthSignal, bool]] = {}
 
-    def of(self, place: Place, space: str) -> dict[NthSignal, bool]:
-        """The signals that can overtake a load of this line, from "shared" or "global" memory.
+    def refined(self, site: AccessSite, step: Step) -> AccessSite:
+        """The site for a step's accesses, given that of its line. Ask once for each step."""
+        if not self._own_sites_left or not (_may_load(step, "shared") or _may_load(step, "global")):
+            return site
+        self._own_sites_left -= 1
+        return site._replace(load=step)
+
+    def of(self, site: AccessSite, space: str) -> dict[NthSignal, bool]:
+        """The signals that can overtake a load of this site, from "shared" or "global" memory.
 
         Each comes with True, except in two cases on Blackwell, where no card has been tried, which
         get only a note. Arithmetic uses the value before the thread releases the stage. Or the load
         is an `ldmatrix`: NVIDIA's own GEMMs for sm_120 release a stage under one.
         """
-        if (place, space) not in self._by_load:
-            found = self._by_load[place, space] = {}
-            for pc, step in enumerate(self._steps):
-                if step.place == place and _may_load(step, space) and not step.is_aside:
+        if (site, space) not in self._by_site:
+            found = self._by_site[site, space] = {}
+            for pc in self._loads.get(site.place, ()):
+                step = self._steps[pc]
+                if (site.load is None or site.load is step) and _may_load(step, space):
                     self._follow(pc, found)
-        return self._by_load[place, space]
+        return self._by_site[site, space]
 
     def _follow(self, load_pc: int, found: dict[NthSignal, bool]) -> None:
         loaded = frozenset(self._steps[load_pc].writes)
@@ -172,7 +192,7 @@ def _may_load(step: Step, space: str) -> bool:
     """Whether it may be a load from "shared" or "global" memory, as one from any address may."""
     other = ".global" if space == "shared" else ".shared"
     words = (other, ".param", ".local", ".const")
-    return step.mnemonic in ("ld", "ldmatrix") and not any(each in step.spelling for each in words)
+    return step.mnemonic in _LOADS and not any(each in step.spelling for each in words)
 
 
 def _names_shared(step: Step) -> bool:

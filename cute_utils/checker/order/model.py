@@ -237,9 +237,8 @@ class Order:
             scope = access.scope
             if not scope and access.verb == "updates":
                 scope = "gpu"  # the default scope of an atomic
-            site = self._sites.number(
-                AccessSite(step.place, access.verb, access.unit, scope, step.is_invariant_load)
-            )
+            line = AccessSite(step.place, access.verb, access.unit, scope, step.is_invariant_load)
+            site = self._sites.number(self._history.overtakers.refined(line, step))
             self._history.site_numbers[key] = site
         return site
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from cute_utils.checker.order.epochs import MOST_SITES
 from cute_utils.errors import UnsupportedError
+from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.syntax import Place
 
 
@@ -29,6 +30,8 @@ class AccessSite(NamedTuple):
     scope: str = ""
     #: Whether it is an `ld.global.nc`, which promises that the launch does not write what it reads.
     is_read_only_load: bool = False
+    #: For a load that has a site of its own, apart from the others of its line: its step.
+    load: Step | None = None
 
     @property
     def is_plain_write(self) -> bool:

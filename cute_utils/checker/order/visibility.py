@@ -104,7 +104,7 @@ class Visibility:
         if not are_loads.any():
             return
         for load_site in np.unique(load_sites[are_loads]).tolist():
-            overtakers = self._overtakers.of(sites.all[load_site].place, batch.region.space)
+            overtakers = self._overtakers.of(sites.all[load_site], batch.region.space)
             if not overtakers:
                 continue
             loads = pairs.where(are_loads & (load_sites == load_site))
