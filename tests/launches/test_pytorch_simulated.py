@@ -263,3 +263,10 @@ def test_the_tools_for_values_read_the_simulated_cards_tensors():
         with cu.testing.capture_output() as output:
             cu.show(tensor)
         assert output.lines[-1].split()[-2:] == ["2", "5"]
+
+
+@pytest.mark.skipif(not hasattr(torch, "float4_e2m1fn_x2"), reason="an older PyTorch")
+def test_a_large_matrix_of_packed_fp4_is_transposed():
+    pairs = torch.randint(256, (256, 128), dtype=torch.uint8, device="cuda")
+    transposed = pairs.view(torch.float4_e2m1fn_x2).T.contiguous()
+    assert torch.equal(transposed.view(torch.uint8), pairs.T)

@@ -1,4 +1,4 @@
-"""Barriers may run on from one field of a struct into an equal one, or past a tensor in a field."""
+"""Barriers may run on from one field of a struct into an equal one, or past a tensor's end."""
 
 import cutlass
 import cutlass.cute as cute
@@ -35,6 +35,15 @@ class Ring:
 def test_an_mbarrier_may_follow_a_tensor_inside_its_field():
     def body(a, n):
         ring = SmemAllocator().allocate(Ring).words.get_tensor(cute.make_layout((2, 2)))
+        cute.arch.mbarrier_init(ring[None, 0].iterator + 2 * n, 1)
+
+    assert_only_past(body, matrix(1, 4), 2, "24 bytes")
+
+
+def test_an_mbarrier_may_follow_a_tensor_inside_its_allocation():
+    def body(a, n):
+        words = SmemAllocator().allocate_tensor(cutlass.Int32, cute.make_layout(6), 8)
+        ring = cute.make_tensor(words.iterator, cute.make_layout((2, 2)))
         cute.arch.mbarrier_init(ring[None, 0].iterator + 2 * n, 1)
 
     assert_only_past(body, matrix(1, 4), 2, "24 bytes")

@@ -80,6 +80,14 @@ def _product_with_type(operator: Any, *args: Any, out: Any = None, **scales: Any
     return product if out is None else out.resize_(product.shape).copy_(product)
 
 
+def _copy(operator: Any, target: Any, source: Any, *args: Any, **kwargs: Any) -> Any:
+    """The CPU's kernel cannot transpose a large matrix of packed FP4, so those go as bytes."""
+    if target.dtype == source.dtype == getattr(torch, "float4_e2m1fn_x2", None):
+        target = target.view(torch.uint8)
+        source = source.view(torch.uint8)
+    return operator(target, source, *args, **kwargs)
+
+
 def _never(operator: Any, *args: Any) -> bool:
     return False
 
@@ -92,6 +100,7 @@ VARIANTS: dict[str, Callable[..., Any]] = {
     "_scaled_mm_v2": scaled_product,
     "_scaled_grouped_mm": scaled_grouped_product,
     "_scaled_grouped_mm_v2": scaled_grouped_product,
+    "copy_": _copy,
     "_softmax": _softmax,
     "_log_softmax": _softmax,
     "_softmax_backward_data": _softmax_backward,

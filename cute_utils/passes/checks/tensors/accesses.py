@@ -249,7 +249,7 @@ def _through_pointer(provenance: Provenance, op: Any) -> Iterator[TensorAccess]:
     is_predicated = op.name.startswith("nvvm") and any(each.type_text == "i1" for each in operands)
     if view.is_known and not is_predicated and "matrix" not in action:
         bits = 64 if action == "mbarrier" else _data_bits(op, operands)
-        if action == "mbarrier" and view.bits != bits and view.storage and view.storage.is_field:
+        if action == "mbarrier" and view.bits != bits and view.storage and view.storage.allocated:
             view = view.but(own_range=None)  # it is no element of that tensor, and may follow it
         yield TensorAccess(verb, matching.relaid(view, (), bits))
     elif action != "mbarrier" and view.origin.type_text.startswith("!cute."):
