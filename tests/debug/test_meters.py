@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import threading
 import time
 import types
 
@@ -21,6 +22,7 @@ class Driver:
         self.ring, self.is_frozen, self.is_capturing = DEFAULT_RING, False, False
         self.words = np.zeros(layout.DEVICE_WORDS, np.int64)
         self.page, self.waits, self.starts_during_a_wait = None, [], 0
+        self.beats_in_a_wait = 0
 
     def __call__(self, name, *args):
         if name == "cuCtxSetLimit":
@@ -35,6 +37,11 @@ class Driver:
         elif name == "cuStreamSynchronize":
             self.waits.append(int(self.page[layout.WRITTEN]))
             self.page[layout.STARTED] += self.starts_during_a_wait
+            deadline = time.monotonic() + 10
+            while self.beats_in_a_wait and self.page[layout.HEARTBEAT] < self.beats_in_a_wait:
+                if time.monotonic() > deadline:
+                    break
+                time.sleep(0.001)
         answers = {"cuCtxGetLimit": self.ring, "cuStreamIsCapturing": self.is_capturing}
         return answers.get(name, 1)
 
@@ -97,3 +104,17 @@ def test_the_output_says_when_more_was_written_than_the_ring_holds(card, capfd, 
     card.page[[layout.WRITTEN, layout.STARTED]] = written
     card.wait_for_grant_above(written)
     assert capfd.readouterr().out.count("output above may be cut") == notices
+
+
+def test_a_slow_wait_has_heartbeats_when_no_thread_can_start(card, monkeypatch):
+    """Python 3.12 starts none in an exit handler, which is where a script's last lines arrive."""
+
+    def refuse(_):
+        raise RuntimeError("can't create new thread at interpreter shutdown")
+
+    meters.Meter("context", 1, 0)
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    card.beats_in_a_wait = 3
+    card.page[[layout.WRITTEN, layout.STARTED]] = granted = int(card.page[layout.GRANTED])
+    card.wait_for_grant_above(granted)
+    assert card.page[layout.HEARTBEAT] >= 3

@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import contextlib
 import ctypes
-import functools
 import mmap
 import os
 import select
@@ -25,6 +24,7 @@ from cute_utils.host.simulated import IS_SIMULATING
 RING_BYTES = 128 << 20
 _WINDOWS_IN_A_RING = 3
 _POLL_SECONDS = 0.01
+_BEAT_SECONDS = 0.05
 #: The driver takes about 13 µs over a line. Emptying that takes this long for each slot is stuck.
 _SLOWEST_SECONDS_A_SLOT = 200e-6
 _STDOUT = 1
@@ -78,6 +78,7 @@ class Meter:
         self._identity = identity
         self._emptying = threading.Lock()
         self._emptied = 0
+        self._emptying_since: float | None = None
         # The page is ours and not the driver's, so that it can be read after a device reset.
         memory = mmap.mmap(-1, mmap.PAGESIZE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         memory.madvise(mmap.MADV_DONTFORK)
@@ -100,7 +101,9 @@ class Meter:
         self.ticket[layout.METER] = self._address
         self.ticket[layout.CONTEXT_ID] = identity
         self.ticket[layout.GET_CONTEXT_ID] = get_context_id.value or 0
-        threading.Thread(target=self._keep_emptying, name="cute_utils printf", daemon=True).start()
+        # Both start now: Python 3.12 starts no thread at exit, when lines may still be coming.
+        for work in (self._keep_emptying, self._keep_beating):
+            threading.Thread(target=work, name="cute_utils printf", daemon=True).start()
 
     def _backlog(self) -> int:
         return int(self._page[layout.WRITTEN]) - self._emptied
@@ -111,8 +114,11 @@ class Meter:
                 time.sleep(_POLL_SECONDS)
                 # A few lines are left for the program's own next wait.
                 if self._backlog() > self._window // 4:
-                    deadline = time.monotonic() + self._window * _SLOWEST_SECONDS_A_SLOT
-                    driver.interruptibly(self._empty, [functools.partial(self._beat, deadline)])
+                    self._emptying_since = time.monotonic()
+                    try:
+                        self._empty()
+                    finally:
+                        self._emptying_since = None
 
     def _empty(self) -> None:
         """Empty the ring, and grant another window if that has surely worked.
@@ -137,12 +143,18 @@ class Meter:
             megabytes = self._ring_slots * layout.SLOT_BYTES / 2**20
             os.write(_STDOUT, _CUT.format(megabytes=megabytes).encode())
 
-    def _beat(self, deadline: float) -> None:
+    def _keep_beating(self) -> None:
         """Ask the kernel to go on waiting, while emptying is merely slow or the output is full."""
         output = select.poll()
         output.register(_STDOUT, select.POLLOUT)
-        if time.monotonic() < deadline or not output.poll(0):
-            self._page[layout.HEARTBEAT] += 1
+        while True:
+            since = self._emptying_since
+            time.sleep(_BEAT_SECONDS)
+            # Only a call that lasts counts. Quick ones that free nothing must not hold the kernel.
+            if since is not None and since == self._emptying_since:
+                deadline = since + self._window * _SLOWEST_SECONDS_A_SLOT
+                if time.monotonic() < deadline or not output.poll(0):
+                    self._page[layout.HEARTBEAT] += 1
 
     def finish(self) -> None:
         """Deliver what is left at exit, whichever thread has launched it."""
