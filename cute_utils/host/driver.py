@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from cute_utils.errors import CuteUtilsError
+from cute_utils.host import threads
 from cute_utils.host.environment import environment_count
 
 _POLL_SECONDS = 0.05
@@ -62,6 +63,8 @@ def context_for_kernels() -> Any:
             call("cuInit", 0)
             device = environment_count("LOCAL_RANK", 0) % call("cuDeviceGetCount")
             context = call("cuDevicePrimaryCtxRetain", device)
+    if context is not None:
+        threads.keep_a_spare()  # exit handlers will wait for these kernels
     return context
 
 
@@ -103,10 +106,7 @@ def interruptibly(work: Callable[[], object], checks: Iterable[Callable[[], obje
         finally:
             done.set()
 
-    try:
-        threading.Thread(target=run, name="cute_utils wait", daemon=True).start()
-    except RuntimeError:  # Python 3.12 starts no thread in an exit handler
-        run()
+    threads.start(run)
     try:
         while not done.wait(_POLL_SECONDS):
             for check in checks:
