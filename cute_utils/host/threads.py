@@ -9,6 +9,8 @@ Work = Callable[[], None]
 
 
 class _Spare(threading.Thread):
+    """A thread that is started before exit. It does the work that it is given, one at a time."""
+
     def __init__(self) -> None:
         super().__init__(name="cute_utils spare", daemon=True)
         self.works: queue.SimpleQueue[Work] = queue.SimpleQueue()
@@ -22,16 +24,16 @@ _spare = _Spare()
 
 
 def keep_a_spare() -> None:
-    """Start a thread for exit handlers to use, unless there is one. A forked child has none."""
+    """Start the spare thread unless it is running. A fork leaves the child without it."""
     global _spare
     if not _spare.is_alive():
         _spare = spare = _Spare()
-        with contextlib.suppress(RuntimeError):  # it is too late
+        with contextlib.suppress(RuntimeError):  # Python 3.12 is already exiting
             spare.start()
 
 
 def start(work: Work) -> None:
-    """Begin `work` in another thread. If none can be had, do it in this one."""
+    """Begin `work` in a new thread, or else in the spare one. With neither, do it in this one."""
     keep_a_spare()
     try:
         threading.Thread(target=work, name="cute_utils wait", daemon=True).start()
