@@ -72,6 +72,7 @@ class Signature:
             for start in range(0, len(data), 8):
                 relative.append(self._relative(data[start : start + 8]))
         outlines = tuple(map(_outline, self.spans))
+        self.may_start_early = may_start_early
         self.key: Hashable = (kernel, shape, tuple(relative), outlines, may_start_early)
 
     def _relative(self, word: bytes) -> Hashable:

@@ -20,6 +20,11 @@ HOST = -1
 AS_ARRAY = "numpy"
 
 
+def covers(clock: Clock, other: Clock) -> bool:
+    """Whether a clock has all the work that another has."""
+    return all(number <= clock.get(stream, 0) for stream, number in other.items())
+
+
 class Lifetime:
     """Stands for one allocation. Once that is freed, its address may mean other memory.
 
@@ -72,14 +77,14 @@ class Work(NamedTuple):
     name: str
     #: The handle of its stream.
     stream: int
-    #: The clock as the work ends, so it counts the work itself.
+    #: The clock as the work starts.
+    at_start: Clock
+    #: The clock as the work ends, so it counts the work itself. If it `may_start_early`, the rest
+    #: of that holds only from its `griddepcontrol.wait`.
     after: Clock
     engine: Engine
     reads: Sequence[Operand]
     writes: Sequence[Operand]
-    #: Whether it is a programmatic dependent launch that comes straight after a kernel. `after`
-    #: then holds for its own stream only from its `griddepcontrol.wait`.
-    may_start_early: bool
     #: The work that the host has waited for, which all later work comes after.
     waited_for: Clock
     #: How much of the default stream's work was submitted before the latest `cute.compile`.
@@ -89,6 +94,11 @@ class Work(NamedTuple):
     def number(self) -> int:
         """Its place in its stream, counted from 1."""
         return self.after[self.stream]
+
+    @property
+    def may_start_early(self) -> bool:
+        """Whether it is a programmatic dependent launch, and the kernel before may still run."""
+        return not covers(self.at_start, self.after | {self.stream: self.number - 1})
 
     def is_before(self, other: Work) -> bool:
         """Whether a card would finish this work before it starts `other`."""

@@ -107,7 +107,11 @@ class HostCall:
         """If the launch's stream is being captured, it goes into that stream's graph instead."""
         stream = streams.with_handle(launch.stream)
         if stream.graph is not None:
-            stream.graph.add(stream, self._as_step(launch))
+            start, trigger = map(
+                stream.graph.handle_in_replays, (launch.start_event, launch.trigger_event)
+            )
+            captured = launch._replace(start_event=start, trigger_event=trigger)
+            stream.graph.add(stream, self._as_step(captured))
         return stream.graph is None
 
     def _as_step(self, launch: KernelLaunch) -> Callable[[streams.Stream], None]:

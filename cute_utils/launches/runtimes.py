@@ -67,6 +67,8 @@ class KernelLaunch(NamedTuple):
     #: as they trigger their dependents. Each is 0 if there is none.
     start_event: int
     trigger_event: int
+    #: Whether each block triggers as it starts, with no `griddepcontrol.launch_dependents`.
+    triggers_at_start: bool
     #: From a `DeferringRuntime`: makes the launch on the card, unless it has been made.
     submit: Callable[[], None] = lambda: None
 
@@ -215,7 +217,7 @@ class ListingRuntime:
             raise self.errors[0]
         given, name = pointer.contents, self._kernels[kernel]
         attributes = {each.id: each.value for each in given.attributes[: given.attribute_count]}
-        unset = (0,)
+        unset = (0, 0, 0, 0)
         launch = KernelLaunch(
             name,
             tuple(given.grid),
@@ -228,6 +230,7 @@ class ListingRuntime:
             may_start_early=bool(attributes.get(_PROGRAMMATIC_STREAM_SERIALIZATION, unset)[0]),
             start_event=_handle_in(attributes.get(_LAUNCH_COMPLETION_EVENT)),
             trigger_event=_handle_in(attributes.get(_PROGRAMMATIC_EVENT)),
+            triggers_at_start=bool(attributes.get(_PROGRAMMATIC_EVENT, unset)[3]),
         )
         if launch.is_cooperative:
             most = self._resident_blocks(kernel, prod(launch.block), launch.shared_bytes)

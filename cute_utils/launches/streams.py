@@ -25,7 +25,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
-from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, Operand, Work
+from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, Operand, Work, covers
 
 # Benchmarks repeat a kernel until some tens of milliseconds have passed. A simulated kernel is
 # slow, so each launch is said to take that long, and they stop after one.
@@ -65,6 +65,12 @@ def _join(clock: Clock, other: Clock) -> None:
             clock[handle] = count
 
 
+def _joined(clock: Clock, other: Clock) -> Clock:
+    both = clock.copy()
+    _join(both, other)
+    return both
+
+
 class CaptureError(RuntimeError):
     """Something was done that CUDA forbids while a stream is captured into a graph."""
 
@@ -82,8 +88,11 @@ class Stream:
         #: The graph that takes this stream's work in its place, during a capture.
         self.graph: CapturedGraph | None = None
         self._clock: Clock = {}
-        #: Whether the last thing that it was given is a kernel, with no event or wait after it.
-        self._ends_in_kernel = False
+        #: The clock as its last kernel triggers a dependent launch. It is None if that kernel has
+        #: been followed by a copy, an event or a wait.
+        self._at_trigger: Clock | None = None
+        #: The kernels for which the next one's `griddepcontrol.wait` waits, by programmatic events.
+        self._promised: Clock = {}
         self._poll = _Poll()
         with _lock:
             _card.streams[self.handle] = self
@@ -100,22 +109,42 @@ class Stream:
         """Put work at the end of the stream, and tell the watchers."""
         with _lock:
             self._catch_up()
+            at_start = self._clock.copy()
+            if may_start_early and self._at_trigger is not None:
+                at_start = _joined(self._at_trigger, _card.host)
             self._clock[self.handle] = self._clock.get(self.handle, 0) + 1
             _card.nanoseconds += _STEP_NANOSECONDS
             work = Work(
                 name,
                 self.handle,
-                self._clock.copy(),
+                at_start,
+                _joined(self._clock, self._promised if engine is Engine.SIMULATED_KERNEL else {}),
                 engine,
                 reads,
                 writes,
-                may_start_early=may_start_early and self._ends_in_kernel,
                 waited_for=_card.host,
                 before_compile=_card.before_compile,
             )
-            self._ends_in_kernel = engine is not Engine.COPY
+            self._at_trigger = None if engine is Engine.COPY else at_start
+            self._promised = {}
         _tell_watchers(work)
         return work
+
+    def note_wait(self, kernel: Work, *, holds_back: bool) -> None:
+        """Its last kernel has run a `griddepcontrol.wait`: before its trigger, if `holds_back`."""
+        with _lock:
+            _join(self._clock, kernel.after)
+            if holds_back and self._at_trigger is not None:
+                after_wait = kernel.after | {self.handle: kernel.number - 1}
+                self._at_trigger = _joined(self._at_trigger, after_wait)
+
+    def record_events_of(self, kernel: Work, start_event: int, trigger_event: int) -> None:
+        """Record the events, given by their handles, that its last kernel fires before its end."""
+        with _lock:
+            if event := _card.events.get(start_event):
+                event.move_to(kernel.at_start, promised={})
+            if event := _card.events.get(trigger_event):
+                event.move_to(self._at_trigger or kernel.at_start, promised=kernel.after)
 
     def _catch_up(self) -> None:
         """Take in the order that needs no event: the host's waits and the default stream's."""
@@ -127,13 +156,14 @@ class Stream:
         elif self.blocking:
             _join(self._clock, DEFAULT._clock)
         if self._clock != before:
-            self._ends_in_kernel = False
+            self._at_trigger = None
 
     def wait(self, event: Event) -> None:
         """Hold later work until the work that `event` has recorded is done."""
         with _lock:
             _join(self._clock, event.clock)
-            self._ends_in_kernel = False
+            self._promised = _joined(self._promised, event.promised)
+            self._at_trigger = None
             if event.graph is not None and event.graph.is_capturing:
                 event.graph.add_wait(self, event)
 
@@ -169,10 +199,8 @@ class Stream:
 
 def _wait_on_host(clock: Clock) -> None:
     """`_card.host` is replaced and not changed, since earlier work refers to it."""
-    host = _card.host.copy()
-    _join(host, clock)
-    if host != _card.host:
-        _card.host = host
+    if not covers(_card.host, clock):
+        _card.host = _joined(_card.host, clock)
 
 
 class _Poll:
@@ -188,7 +216,7 @@ class _Poll:
     def finds_done(self, clock: Clock) -> bool:
         if self._was_busy:
             _wait_on_host(clock)
-        self._was_busy = any(n > _card.host.get(handle, 0) for handle, n in clock.items())
+        self._was_busy = not covers(_card.host, clock)
         return not self._was_busy
 
 
@@ -202,7 +230,7 @@ def access_on_host(name: str, reads: Sequence[Operand], writes: Sequence[Operand
     with _lock:
         host = _card.host
         after = host | {HOST: 0}
-        work = Work(name, HOST, after, Engine.COPY, reads, writes, False, host, 0)
+        work = Work(name, HOST, host, after, Engine.COPY, reads, writes, host, 0)
     _tell_watchers(work)
 
 
@@ -251,6 +279,8 @@ class Event:
     def __init__(self) -> None:
         self.handle = next(_new_handles)
         self.clock: Clock = {}
+        #: For a programmatic event: what is over after a dependent kernel's `griddepcontrol.wait`.
+        self.promised: Clock = {}
         #: The time at which it was last recorded, or None if it never was.
         self.nanoseconds: int | None = None
         #: The graph that was being captured there, if one was.
@@ -262,14 +292,18 @@ class Event:
         """Move it to the end of a stream's work so far."""
         with _lock:
             stream._catch_up()
-            self.clock = stream._clock.copy()
-            self._poll = _Poll()
-            stream._ends_in_kernel = False
-            self.graph = stream.graph
+            stream._at_trigger = None
+            self.move_to(stream._clock.copy(), stream._promised)
             if stream.graph is not None:
-                stream.graph.add_record(stream, self)
-            _card.nanoseconds += _STEP_NANOSECONDS
-            self.nanoseconds = _card.nanoseconds
+                stream.graph.add(stream, stream.graph.stand_in_for(self).record)
+
+    def move_to(self, clock: Clock, promised: Clock) -> None:
+        """Let it stand for some work, from now on."""
+        self.clock, self.promised = clock, promised
+        self.graph = None
+        self._poll = _Poll()
+        _card.nanoseconds += _STEP_NANOSECONDS
+        self.nanoseconds = _card.nanoseconds
 
     def synchronize(self) -> None:
         """Make the host wait for the work that it has recorded."""
@@ -297,13 +331,6 @@ class Event:
                 stacklevel=3,
             )
         return (end.nanoseconds - self.nanoseconds) / 1e6
-
-
-def record_event(handle: int, stream: Stream) -> None:
-    """Record the event that has a handle, if it is one of the simulated card's."""
-    event = _card.events.get(handle)
-    if event is not None:
-        event.record(stream)
 
 
 def pass_time(nanoseconds: int) -> None:
@@ -341,10 +368,16 @@ class CapturedGraph:
         """Capture a step from one of its streams."""
         self._steps.append((stream, step))
 
-    def add_record(self, stream: Stream, event: Event) -> None:
-        """Capture the recording of an event."""
+    def stand_in_for(self, event: Event) -> Event:
+        """An event is recorded in the capture. Gives the one for each replay to record."""
+        event.graph = self
         self._events[event] = Event()
-        self.add(stream, self._events[event].record)
+        return self._events[event]
+
+    def handle_in_replays(self, handle: int) -> int:
+        """`stand_in_for`, with handles. It gives 0 for one that is not the simulated card's."""
+        event = _card.events.get(handle)
+        return 0 if event is None else self.stand_in_for(event).handle
 
     def add_wait(self, stream: Stream, event: Event) -> None:
         """Capture a wait for an event, and from now on all the work of the stream that waits."""

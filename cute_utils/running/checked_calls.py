@@ -156,10 +156,10 @@ class CallChecker:
         module = kernels.module_of(call)
         shape = kernels.shape_of(launch)
         kernel = module.kernels[launch.kernel]
-        signature = Signature(kernel, shape, launch.arguments, card.memory, launch.may_start_early)
+        signature = Signature(kernel, shape, launch.arguments, card.memory, _is_early(launch, work))
         spans = unwritten.UnwrittenSpans()
         place = traces.launch_line(call.program, launch.kernel)
-        find_races = functools.partial(self.program.add_launch, work, place)
+        find_races = functools.partial(self.program.add_launch, launch, work, place)
         is_whole = False
         try:
             # Any other observer, such as a history, has to see the launch run.
@@ -218,7 +218,7 @@ class CallChecker:
 
         with audience.following(report_so_far) as tell_news:
             checker = Checker(self._blocks, tell_news, spans, self._arrays)
-            observers = [checker, prologue] if launch.may_start_early else [checker]
+            observers = [checker, prologue] if signature.may_start_early else [checker]
             card.observers += observers
             try:
                 shape = kernels.shape_of(launch)
@@ -272,6 +272,11 @@ def _reporting_failure(call: HostCall, audience: Audience) -> Iterator[None]:
             audience.tell(Report.of_unchecked(why or f"{call.name}, which ended in {name}."))
         audience.attach_to(error)
         raise
+
+
+def _is_early(launch: KernelLaunch, work: Work) -> bool:
+    """The first launch of a chain counts too, so that those after it can be its repeats."""
+    return launch.may_start_early or work.may_start_early
 
 
 def _has_gpu_memory(call: HostCall) -> bool:

@@ -98,12 +98,11 @@ def _on_its_stream(card: Simulator, launch: KernelLaunch, is_real: bool) -> Iter
     if is_real and stream is not streams.DEFAULT:
         stream.blocking = not driver.call("cuStreamGetFlags", launch.stream)
     start = card.clock
-    streams.record_event(launch.start_event, stream)
     work = stream.submit(
         launch.kernel, engine=Engine.SIMULATED_KERNEL, may_start_early=launch.may_start_early
     )
-    streams.record_event(launch.trigger_event, stream)
     yield work
+    stream.record_events_of(work, launch.start_event, launch.trigger_event)
     streams.pass_time(streams.LAUNCH_NANOSECONDS + card.clock - start)
 
 

@@ -15,7 +15,8 @@ from cute_utils.checker.program.touches import Conduct, Touches
 from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
 from cute_utils.host.work import Engine, Lifetime, Work
-from cute_utils.launches import hardware, lifetimes
+from cute_utils.launches import hardware, lifetimes, streams
+from cute_utils.launches.runtimes import KernelLaunch
 from cute_utils.running.audience import Audience
 from cute_utils.simulator.ptx.syntax import Place
 
@@ -48,12 +49,18 @@ class ProgramChecker:
 
     def add_launch(
         self,
+        launch: KernelLaunch,
         work: Work,
         place: Place | None,
         conduct: Conduct,
         touched: Touches,
     ) -> Report:
         """Check a launch that was made at some line, given its touches in each span."""
+        if launch.triggers_at_start:
+            conduct = conduct._replace(triggers=True, holds_back=False)
+        if conduct.waits:
+            streams.with_handle(work.stream).note_wait(work, holds_back=conduct.holds_back)
+        conduct = conduct._replace(fires_event=bool(launch.start_event or launch.trigger_event))
         located = []
         remarks: list[str] = []
         for span, in_span in touched.items():

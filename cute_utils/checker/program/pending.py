@@ -4,7 +4,7 @@ A touch is *pending* from its work's submission until the host has waited for th
 memory is freed. Until then, work on some other stream could come without an event in between.
 Two touches of one byte *clash* if one of them writes, unless both are atomic or volatile. A clash
 is a race unless the later work's clock has the earlier work in it. An early touch (see `prologues`)
-also races with the kernels just before it in its own stream.
+also races with the kernels for which its `griddepcontrol.wait` waits.
 
 A program that never waits would pile up touches. But of two that a stream makes of the same bytes
 at the same line, the later races with all that the earlier does, so the earlier is dropped. And
@@ -20,7 +20,7 @@ from weakref import WeakKeyDictionary
 
 from cute_utils.checker.program.extents import Extents
 from cute_utils.checker.program.touches import Conduct, Touch
-from cute_utils.host.work import HOST, Clock, Engine, Lifetime, Work
+from cute_utils.host.work import HOST, Clock, Engine, Lifetime, Work, covers
 from cute_utils.simulator.ptx.syntax import Place
 
 #: An allocation keeps this many of its latest touches as they are, and twice as many at most.
@@ -83,23 +83,16 @@ class PendingTouches:
         self._latest: Clock = {}
         self._forgotten: Clock = {}
         self._waited_for: Clock = {}
-        #: By stream: the number of its last work, and of the first that may still be running when a
-        #: dependent launch starts after that.
-        self._running: dict[int, tuple[int, int]] = {}
 
     def add(self, work: Work, job: Job, touches: Sequence[Located]) -> list[LaunchClash]:
         """Check some work's touches, and keep them. Gives what they race with."""
         self._drop_finished(work.waited_for)
-        first_running = self._first_running(work)
         for each in touches:
             self._inherit(each.lifetime)
         clashes = []
-        if first_running < work.number or not _covers(work.after, self._latest):
-            clashes = self._clashes(work, job, touches, first_running)
+        if not covers(work.at_start, self._latest):
+            clashes = self._clashes(work, job, touches)
         if work.stream != HOST:
-            if job.conduct.holds_back:
-                first_running = work.number
-            self._running[work.stream] = work.number, first_running
             self._latest[work.stream] = work.number
             for each in touches:
                 if not each.touch.is_early:  # its bytes are among those of another touch
@@ -108,21 +101,15 @@ class PendingTouches:
 
     def may_have_missed(self, work: Work) -> bool:
         """Whether some work could race with touches that have been forgotten."""
-        return work.stream != HOST and not _covers(work.after, self._forgotten)
-
-    def _first_running(self, work: Work) -> int:
-        """The number of the first work of its stream that may be running as some work starts."""
-        last, first_running = self._running.get(work.stream, (None, 0))
-        return first_running if work.may_start_early and last == work.number - 1 else work.number
+        return work.stream != HOST and not covers(work.after, self._forgotten)
 
     def _drop_finished(self, waited_for: Clock) -> None:
         if waited_for is self._waited_for:
             return
         self._waited_for = waited_for
-        if _covers(waited_for, self._latest):
+        if covers(waited_for, self._latest):
             self._touches.clear()
         self._latest = {s: n for s, n in self._latest.items() if n > waited_for.get(s, 0)}
-        self._running = {s: each for s, each in self._running.items() if s in self._latest}
         for lifetime, kept in list(self._touches.items()):
             kept[:] = [each for each in kept if not _has(waited_for, each.job)]
             if not kept:
@@ -145,21 +132,19 @@ class PendingTouches:
                     moved = touch._replace(extents=shared.shifted(lifetime.start - freed.start))
                     self._keep(lifetime, _Pending(moved, job, is_inherited=True))
 
-    def _clashes(
-        self, work: Work, job: Job, touches: Sequence[Located], first_running: int
-    ) -> list[LaunchClash]:
+    def _clashes(self, work: Work, job: Job, touches: Sequence[Located]) -> list[LaunchClash]:
         clashes = []
         flag_writers = set()
-        for earlier in self._unordered(work, first_running):
-            is_in_own_stream = earlier.job.stream == work.stream
+        for earlier in self._unordered(work):
+            is_awaited = _has(work.after, earlier.job)
             before = earlier.touch.use
             # With no trigger, the next kernel starts as the last block exits. Its reads are over by
             # then, but its writes may still be on their way.
-            if is_in_own_stream and before.verb == "reads" and not earlier.job.conduct.triggers:
+            if is_awaited and before.verb == "reads" and not earlier.job.conduct.triggers:
                 continue
             for later in touches:
                 now = later.touch.use
-                if later.touch.is_early != is_in_own_stream or now.verb == before.verb == "reads":
+                if later.touch.is_early != is_awaited or now.verb == before.verb == "reads":
                     continue
                 if later.touch.extents.first_common(earlier.touch.extents) is None:
                     continue
@@ -171,12 +156,11 @@ class PendingTouches:
             return clashes
         return [each._replace(shares_a_flag=each.earlier_job in flag_writers) for each in clashes]
 
-    def _unordered(self, work: Work, first_running: int) -> Iterator[_Pending]:
+    def _unordered(self, work: Work) -> Iterator[_Pending]:
         """The pending touches whose work may still be running as some work starts."""
-        at_start = work.after | {work.stream: first_running - 1}
         for lifetime, kept in list(self._touches.items()):
             if not lifetime.is_freed:
-                yield from (each for each in kept if not _has(at_start, each.job))
+                yield from (each for each in kept if not _has(work.at_start, each.job))
 
     def _keep(self, lifetime: Lifetime, new: _Pending) -> None:
         kept = [
@@ -195,10 +179,6 @@ class PendingTouches:
 
 def _has(clock: Clock, job: Job) -> bool:
     return job.number <= clock.get(job.stream, 0)
-
-
-def _covers(clock: Clock, other: Clock) -> bool:
-    return all(number <= clock.get(stream, 0) for stream, number in other.items())
 
 
 def _merged(touches: list[_Pending]) -> list[_Pending]:

@@ -50,6 +50,8 @@ class Conduct(NamedTuple):
     #: For a programmatic dependent launch: see `Prologue`.
     waits: bool = False
     holds_back: bool = False
+    #: Whether its launch has an event that fires before it has ended.
+    fires_event: bool = False
     #: The lines that have an `ld.global.nc`.
     invariant_loads: frozenset[Place] = frozenset()
 

@@ -67,6 +67,11 @@ def _reason(clash: LaunchClash) -> str:
             "of that stream, so PyTorch may have given its memory to this one."
         )
     text = f"The later is on {_stream(later)} and the earlier on {_stream(earlier)}. "
+    if earlier.conduct.fires_event:
+        return (
+            f"{text}The event of the earlier launch fires before its kernel has ended. After a "
+            "programmatic_event, only a kernel's griddepcontrol.wait waits for the end."
+        )
     on_default = [job for job in (later, earlier) if job.stream == DEFAULT_STREAM]
     if on_default and on_default[0].engine is Engine.SIMULATED_KERNEL:
         cause = "Has a launch lost its stream=?"
@@ -82,7 +87,8 @@ def _reason_for_early(clash: LaunchClash) -> str:
     if conduct.waits and clash.later.touch.use.place in conduct.invariant_loads:
         how = "ptxas may move an invariant load (ld.global.nc) above the wait. Use a plain load"
     lines = [f"The launch is a programmatic dependent one, so it may start early, and {how}."]
-    if clash.earlier_job.number < clash.later_job.number - 1:
+    earlier, later = clash.earlier_job, clash.later_job
+    if earlier.stream == later.stream and earlier.number < later.number - 1:
         lines.append("The kernels between the two let it start before they have waited themselves.")
     if clash.is_inherited:
         lines.append(_REUSED)

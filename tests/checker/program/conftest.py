@@ -2,6 +2,7 @@ import pytest
 
 import cute_utils as cu
 from cute_utils.launches import hardware, pytorch, streams
+from tests.checker.program.kernels import SIZE
 
 
 @pytest.fixture(scope="module")
@@ -12,3 +13,12 @@ def card():
     with cu.simulate(), pytorch.cuda_on_cpu():
         yield
     streams.synchronize()
+
+
+@pytest.fixture
+def tensors(card):
+    """Three CUDA tensors of ones, whose fills are over."""
+    torch = pytest.importorskip("torch", exc_type=ImportError)
+    made = [torch.ones(SIZE, device="cuda") for _ in range(3)]
+    torch.cuda.synchronize()
+    return made

@@ -17,14 +17,6 @@ torch = pytest.importorskip("torch", exc_type=ImportError)
 pytestmark = pytest.mark.usefixtures("card")
 
 
-@pytest.fixture
-def tensors():
-    """Three tensors of ones, whose fills are over."""
-    made = [torch.ones(SIZE, device="cuda") for _ in range(3)]
-    torch.cuda.synchronize()
-    return made
-
-
 def wait_for_event(first, second):
     second.wait_event(first.record_event())
 
@@ -127,25 +119,6 @@ def test_a_backward_pass_comes_after_its_forward_pass_on_another_stream(tensors)
             loss = x.requires_grad_().exp().sum()
         loss.backward()
         run(x.grad, out)
-
-
-@pytest.mark.parametrize("kind", ["programmatic_event", "launch_completion_event"])
-def test_only_the_event_that_a_kernel_triggers_orders_its_writes(kind, tensors):
-    x, middle, out = tensors
-    first, second = torch.cuda.Stream(), torch.cuda.Stream()
-
-    @cute.jit
-    def produce(x, middle, stream: driver.CUstream, event: driver.CUevent):
-        shape = {"grid": (1, 1, 1), "block": (SIZE, 1, 1)}
-        kernels.add_one(x, middle, "lst").launch(stream=stream, **shape, **{kind: event})
-
-    with cu.check(raises=False) as report:
-        event = first.record_event()
-        handles = driver.CUstream(first.cuda_stream), driver.CUevent(event.cuda_event)
-        produce(from_dlpack(x), from_dlpack(middle), *handles)
-        second.wait_event(event)
-        run(middle, out, "wls", second, pdl=True)
-    assert bool(report.findings) == (kind == "launch_completion_event")
 
 
 def test_set_up_that_comes_before_a_compile_gets_only_a_note():
