@@ -8,8 +8,9 @@ finished.
 from __future__ import annotations
 
 import enum
-from collections.abc import Sequence
-from typing import NamedTuple
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 Clock = dict[int, int]
 
@@ -25,6 +26,28 @@ def covers(clock: Clock, other: Clock) -> bool:
     return all(number <= clock.get(stream, 0) for stream, number in other.items())
 
 
+class LastUse(NamedTuple):
+    """The latest work of one stream that has used some memory in one way."""
+
+    stream: int
+    #: Its place in its stream.
+    number: int
+    #: What the checker needs to name it.
+    details: Any
+
+
+class Pool:
+    """The memory that PyTorch's allocator keeps for the small or the large tensors of a stream."""
+
+    #: Whether it serves the captures of some graphs, which keep its memory.
+    is_for_graphs = False
+
+    def __init__(self, stream: int) -> None:
+        self.stream = stream
+        #: The `last_uses` of its freed tensors. New tensors refer to it, so it is only replaced.
+        self.last_uses: Mapping[Hashable, LastUse] = {}
+
+
 class Lifetime:
     """Stands for one allocation. Once that is freed, its address may mean other memory.
 
@@ -35,14 +58,20 @@ class Lifetime:
     def __init__(self, start: int) -> None:
         self.start = start
         self.is_freed = False
-        #: For a tensor on the simulated card, unless it is in a graph's pool: the handle of the
-        #: stream on which it was allocated, and the bytes of its block.
-        self.stream: int | None = None
-        self.size = 0
-        #: Once it is freed: the work for which PyTorch waits before it reuses the memory.
-        self.awaited: Clock = {}
-        #: A freed allocation whose memory PyTorch's allocator may have given to this one.
-        self.reuses: Lifetime | None = None
+        #: Where it is from, if it is a tensor on the simulated card.
+        self.pool: Pool | None = None
+        #: The checker keeps its uses here, by keys that tell the streams and the ways apart.
+        self.last_uses: dict[Hashable, LastUse] = {}
+        #: Those of the freed tensors whose memory it may have got.
+        self.inherited: Mapping[Hashable, LastUse] = {}
+        #: In a pool for graphs: when it was made, and when its memory could first be reused.
+        self.made_at = 0
+        self.dropped_at = math.inf
+
+    def may_share_memory(self, other: Lifetime) -> bool:
+        """Whether two tensors of graphs may lie at the same address."""
+        is_reused = self.dropped_at < other.made_at or other.dropped_at < self.made_at
+        return is_reused and self.pool is other.pool
 
 
 class Operand(NamedTuple):

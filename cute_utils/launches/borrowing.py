@@ -37,7 +37,10 @@ class Hold:
         self._name = name
         self._line = frames.users_line()
         self._lifetime = lifetimes.of(owner)
-        self._is_borrowed = is_raw or self._lifetime.stream is not None
+        pool = self._lifetime.pool
+        self._is_borrowed = is_raw or (pool is not None and not pool.is_for_graphs)
+        if pool is not None:  # a hold on a tensor would hide that the program has dropped it
+            owner = lifetimes.root_of(owner)
         self._owner: Callable[[], object] = (
             weakref.ref(lifetimes.root_of(owner)) if self._is_borrowed else lambda: owner
         )

@@ -2,10 +2,6 @@
 
 An allocation's *root* is the object that frees it by dying: a storage of PyTorch's, or the NumPy
 array of which others are views. Each root has one `Lifetime`, and nothing here keeps a root alive.
-
-PyTorch's allocator gives a new tensor the smallest freed block of its stream in which it fits,
-without waiting for other streams, unless `record_stream` has named them. The simulated card does
-not reuse addresses so, but the new tensor's lifetime says whose memory it would have had.
 """
 
 from __future__ import annotations
@@ -14,7 +10,6 @@ import contextlib
 import functools
 import sys
 import weakref
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -23,16 +18,10 @@ from cute_utils.host.work import Lifetime
 from cute_utils.launches import streams
 from cute_utils.lowering.dsl import patches
 
-_MOST_FREED = 64
-#: PyTorch keeps the blocks of up to this many bytes apart from the larger ones.
-_LARGEST_SMALL_BLOCK = 1 << 20
-
 #: By the id of each live root: its lifetime, and the weak reference that tells of its end.
 _lifetimes: dict[int, tuple[Lifetime, object]] = {}
-#: By the id of a storage on the simulated card: the other streams that `record_stream` has named.
+#: By the address of a storage on the simulated card: the streams that `record_stream` has named.
 _recorded: dict[int, set[int]] = {}
-#: The latest such storages to have been freed, oldest first.
-_freed = deque[Lifetime](maxlen=_MOST_FREED)
 
 
 def root_of(owner: Any) -> Any:
@@ -55,45 +44,40 @@ def of(owner: Any) -> Lifetime:
     known, _ = _lifetimes.get(key, (None, None))
     if known is not None and known.start == start:  # a storage that is resized moves
         return known
+    _end(key)
     lifetime = Lifetime(start)
     with contextlib.suppress(TypeError):
         _lifetimes[key] = lifetime, weakref.ref(root, functools.partial(_end, key))
     return lifetime
 
 
-def _end(key: int, _reference: object) -> None:
+def _end(key: int, _reference: object = None) -> None:
     lifetime, _ = _lifetimes.pop(key, (None, None))
-    recorded = _recorded.pop(key, ())
-    if lifetime is not None:
-        lifetime.is_freed = True
-        lifetime.awaited = streams.clock_of(recorded)
-        lifetime.reuses = None
-        if lifetime.stream is not None:
-            _freed.append(lifetime)
+    if lifetime is None:
+        return
+    lifetime.is_freed = True
+    recorded = _recorded.pop(lifetime.start, set())
+    pool = lifetime.pool
+    if pool is not None and not pool.is_for_graphs:
+        # PyTorch reuses the memory only when the recorded streams have done their work so far.
+        awaited = streams.clock_of(recorded - {pool.stream})
+        left = streams.unfinished(pool.last_uses)
+        for way, use in lifetime.last_uses.items():
+            if use.number > max(awaited.get(use.stream, 0), left[way].number if way in left else 0):
+                left[way] = use
+        pool.last_uses = left
 
 
-def allocated_on_stream(storage: Any, stream: int, rounded_size: int) -> None:
-    """A storage has been made on the simulated card, with this as PyTorch's current stream."""
-    lifetime = of(storage)
-    lifetime.stream = stream
-    lifetime.size = rounded_size
-    fitting = (freed for freed in reversed(_freed.copy()) if _fits(lifetime, freed))
-    lifetime.reuses = best = min(fitting, key=lambda freed: freed.size, default=None)
-    # A larger block stays on offer, since a card may have had a better one for this tensor.
-    if best is not None and best.size == rounded_size:
-        with contextlib.suppress(ValueError):  # another thread may have taken it
-            _freed.remove(best)
+def record_stream(address: int, stream: int) -> None:
+    """Once a storage is freed, PyTorch will wait for this stream before it reuses the memory."""
+    if address:
+        _recorded.setdefault(address, set()).add(stream)
 
 
-def _fits(new: Lifetime, freed: Lifetime) -> bool:
-    is_same_pool = (new.size <= _LARGEST_SMALL_BLOCK) == (freed.size <= _LARGEST_SMALL_BLOCK)
-    return new.stream == freed.stream and is_same_pool and 0 < new.size <= freed.size
-
-
-def record_stream(storage: Any, stream: int) -> None:
-    """Once the storage is freed, PyTorch will wait for this stream before it reuses the memory."""
-    if of(storage).stream not in (None, stream):
-        _recorded.setdefault(id(storage), set()).add(stream)
+def has_other_streams(lifetime: Lifetime) -> bool:
+    """Whether `record_stream` has named a stream for it, other than that of its pool."""
+    own = lifetime.pool and lifetime.pool.stream
+    return any(stream != own for stream in _recorded.get(lifetime.start, ()))
 
 
 def remembering_sources() -> contextlib.AbstractContextManager[None]:

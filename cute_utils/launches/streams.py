@@ -23,14 +23,19 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextvars import ContextVar
 
-from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, Operand, Work, covers
+from cute_utils import frames
+from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, LastUse, Operand, Work, covers
 
 # Benchmarks repeat a kernel until some tens of milliseconds have passed. A simulated kernel is
 # slow, so each launch is said to take that long, and they stop after one.
 LAUNCH_NANOSECONDS = 100_000_000
 _STEP_NANOSECONDS = 1000
+
+#: During a replay: the line at which the present step was captured.
+CAPTURED_AT = ContextVar[tuple[str, int] | None]("line of a capture", default=None)
 
 #: CUDA's handles for the default stream: 0, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 _DEFAULT_HANDLES = (0, 1, 2)
@@ -167,12 +172,6 @@ class Stream:
             if event.graph is not None and event.graph.is_capturing:
                 event.graph.add_wait(self, event)
 
-    def wait_for_all(self) -> None:
-        """Hold later work until the work so far of every stream is done."""
-        with _lock:
-            for other in _card.streams.values():
-                _join(self._clock, other._clock)
-
     def synchronize(self) -> None:
         """Make the host wait for the work so far."""
         if self.graph is not None:
@@ -240,6 +239,11 @@ def clock_of(handles: Iterable[int]) -> Clock:
     for handle in handles:
         _join(clock, with_handle(handle)._clock.copy())
     return clock
+
+
+def unfinished(uses: Mapping[Hashable, LastUse]) -> dict[Hashable, LastUse]:
+    """Those of some uses of memory that the host has not waited for."""
+    return {way: use for way, use in uses.items() if use.number > _card.host.get(use.stream, 0)}
 
 
 def note_compile() -> None:
@@ -346,11 +350,13 @@ class CapturedGraph:
     captured from each other stream goes to a *branch*, which is a stream of the graph's own.
     """
 
-    def __init__(self, stream: Stream) -> None:
+    def __init__(self, stream: Stream, pool: Hashable = None) -> None:
         if stream.graph is not None:
             raise CaptureError("a second capture begins on it.")
-        #: Each step, with the stream from which it was captured.
-        self._steps: list[tuple[Stream, Callable[[Stream], None]]] = []
+        #: Stands for the memory of the tensors that are made in the capture. Graphs may share it.
+        self.pool = pool or object()
+        #: Each step, with the stream and the line from which it was captured.
+        self._steps: list[tuple[Stream, tuple[str, int], Callable[[Stream], None]]] = []
         #: The streams that are being captured.
         self._streams = [stream]
         #: By each captured stream but the first: its branch.
@@ -366,7 +372,7 @@ class CapturedGraph:
 
     def add(self, stream: Stream, step: Callable[[Stream], None]) -> None:
         """Capture a step from one of its streams."""
-        self._steps.append((stream, step))
+        self._steps.append((stream, frames.users_line(), step))
 
     def stand_in_for(self, event: Event) -> Event:
         """An event is recorded in the capture. Gives the one for each replay to record."""
@@ -400,8 +406,12 @@ class CapturedGraph:
     def _replay_now(self, stream: Stream) -> None:
         streams = {self._first: stream, **self._branches}
         Event().record(stream)  # no kernel of the graph starts before the work ahead of it ends
-        for captured, step in self._steps:
-            step(streams[captured])
+        for captured, line, step in self._steps:
+            token = CAPTURED_AT.set(line)
+            try:
+                step(streams[captured])
+            finally:
+                CAPTURED_AT.reset(token)
         for each in streams.values():
             end = Event()
             end.record(each)

@@ -10,6 +10,7 @@ import threading
 from cute_utils import frames
 from cute_utils.checker import Finding, Report
 from cute_utils.checker.program import touches, wording
+from cute_utils.checker.program.overwrites import PoolWrites
 from cute_utils.checker.program.pending import MOST_ALLOCATIONS, Job, Located, PendingTouches
 from cute_utils.checker.program.touches import Conduct, Touches
 from cute_utils.errors import DeviceFault
@@ -36,6 +37,7 @@ class ProgramChecker:
 
     def __init__(self) -> None:
         self._pending = PendingTouches()
+        self._pool_writes = PoolWrites()
         self._lock = threading.RLock()
         #: Where a card's own events order the calls: stands for the present call. Otherwise None.
         self._call: object = None
@@ -84,7 +86,7 @@ class ProgramChecker:
 
     def add_other(self, work: Work) -> None:
         """Check an operator, a copy or an access by the host, which is being made now."""
-        place = Place(*frames.users_line())
+        place = Place(*streams.CAPTURED_AT.get() or frames.users_line())
         located = [
             Located(touches.of_operand(operand, place, verb), operand.lifetime, operand.name)
             for verb, operands in (("reads", work.reads), ("writes", work.writes))
@@ -100,6 +102,8 @@ class ProgramChecker:
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
         with self._lock:
             report = wording.report_of(work, self._pending.add(work, job, located))
+            for read, write in self._pool_writes.add(job, located):
+                report.findings.append(wording.overwritten(read, job, write))
             if self._pending.may_have_missed(work):
                 report.remarks.append(_FORGOTTEN)
         return report

@@ -59,14 +59,6 @@ class Extents:
     def shifted(self, distance: int) -> Extents:
         return Extents(self.starts + distance, self.ends + distance)
 
-    def below(self, address: int) -> Extents | None:
-        """Those of the bytes that lie before an address, or None if there are none."""
-        if self.end <= address:
-            return self
-        count = np.searchsorted(self.starts, address)
-        ends = np.minimum(self.ends[:count], address)
-        return Extents(self.starts[:count], ends) if count else None
-
     def first_common(self, other: Extents) -> int | None:
         """The lowest address in both sets, or None."""
         if self.end <= other.start or other.end <= self.start:

@@ -1,7 +1,8 @@
 """The touches that later work may still race with, and the check of new work against them.
 
 A touch is *pending* from its work's submission until the host has waited for that work, or its
-memory is freed. Until then, work on some other stream could come without an event in between.
+memory is freed. Until then, work on some other stream could come without an event in between. The
+last touches of a freed tensor pass to those that may get its memory (see `Lifetime.inherited`).
 Two touches of one byte *clash* if one of them writes, unless both are atomic or volatile. A clash
 is a race unless the later work's clock has the earlier work in it. An early touch (see `prologues`)
 also races with the kernels for which its `griddepcontrol.wait` waits.
@@ -13,6 +14,7 @@ where an allocation has many, the older ones of each line are merged.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +22,7 @@ from weakref import WeakKeyDictionary
 
 from cute_utils.checker.program.extents import Extents
 from cute_utils.checker.program.touches import Conduct, Touch
-from cute_utils.host.work import HOST, Clock, Engine, Lifetime, Work, covers
+from cute_utils.host.work import HOST, Clock, Engine, LastUse, Lifetime, Work, covers
 from cute_utils.simulator.ptx.syntax import Place
 
 #: An allocation keeps this many of its latest touches as they are, and twice as many at most.
@@ -57,8 +59,6 @@ class Located(NamedTuple):
 class _Pending(NamedTuple):
     touch: Touch
     job: Job
-    #: Whether it is of a freed tensor, whose memory PyTorch's allocator may have given to this one.
-    is_inherited: bool = False
 
 
 class LaunchClash(NamedTuple):
@@ -68,7 +68,8 @@ class LaunchClash(NamedTuple):
     later_job: Job
     earlier: Touch
     earlier_job: Job
-    is_inherited: bool
+    #: Whether they are of two tensors, to which PyTorch's allocator may have given the same memory.
+    is_reused: bool
     #: Whether the later work reads a flag that the earlier writes, which may order the two.
     shares_a_flag: bool = False
 
@@ -83,16 +84,17 @@ class PendingTouches:
         self._latest: Clock = {}
         self._forgotten: Clock = {}
         self._waited_for: Clock = {}
+        #: The first work of each stream that came to this check.
+        self._first: Clock = {}
 
     def add(self, work: Work, job: Job, touches: Sequence[Located]) -> list[LaunchClash]:
         """Check some work's touches, and keep them. Gives what they race with."""
         self._drop_finished(work.waited_for)
-        for each in touches:
-            self._inherit(each.lifetime)
         clashes = []
         if not covers(work.at_start, self._latest):
             clashes = self._clashes(work, job, touches)
         if work.stream != HOST:
+            self._first.setdefault(work.stream, work.number)
             self._latest[work.stream] = work.number
             for each in touches:
                 if not each.touch.is_early:  # its bytes are among those of another touch
@@ -115,54 +117,52 @@ class PendingTouches:
             if not kept:
                 del self._touches[lifetime]
 
-    def _inherit(self, lifetime: Lifetime) -> None:
-        """Take over what streams still do to the freed tensor whose memory this one has.
-
-        Its own stream's work counts too, for another stream or a dependent launch may overtake it.
-        """
-        freed = lifetime.reuses
-        if freed is not None:
-            lifetime.reuses = None
-            for touch, job, is_inherited in self._touches.get(freed, []):
-                # What its own stream did to a still earlier tensor came before that tensor's use.
-                is_outdated = is_inherited and job.stream == lifetime.stream
-                if is_outdated or _has(freed.awaited, job):
-                    continue
-                if (shared := touch.extents.below(freed.start + lifetime.size)) is not None:
-                    moved = touch._replace(extents=shared.shifted(lifetime.start - freed.start))
-                    self._keep(lifetime, _Pending(moved, job, is_inherited=True))
-
     def _clashes(self, work: Work, job: Job, touches: Sequence[Located]) -> list[LaunchClash]:
         clashes = []
         flag_writers = set()
-        for earlier in self._unordered(work):
+        for later, earlier, is_reused in self._unordered(work, touches):
             is_awaited = _has(work.after, earlier.job)
-            before = earlier.touch.use
+            now, before = later.touch.use, earlier.touch.use
             # With no trigger, the next kernel starts as the last block exits. Its reads are over by
             # then, but its writes may still be on their way.
             if is_awaited and before.verb == "reads" and not earlier.job.conduct.triggers:
                 continue
-            for later in touches:
-                now = later.touch.use
-                if later.touch.is_early != is_awaited or now.verb == before.verb == "reads":
-                    continue
-                if later.touch.extents.first_common(earlier.touch.extents) is None:
-                    continue
-                if not (now.is_strong and before.is_strong):
-                    clashes.append(LaunchClash(later, job, *earlier))
-                elif now.verb != "writes" and earlier.job.conduct.has_fences:
-                    flag_writers.add(earlier.job)
+            if later.touch.is_early != is_awaited or now.verb == before.verb == "reads":
+                continue
+            if not is_reused and later.touch.extents.first_common(earlier.touch.extents) is None:
+                continue
+            if is_reused or not (now.is_strong and before.is_strong):
+                clashes.append(LaunchClash(later, job, *earlier, is_reused))
+            elif now.verb != "writes" and earlier.job.conduct.has_fences:
+                flag_writers.add(earlier.job)
         if not job.conduct.has_fences:
             return clashes
         return [each._replace(shares_a_flag=each.earlier_job in flag_writers) for each in clashes]
 
-    def _unordered(self, work: Work) -> Iterator[_Pending]:
-        """The pending touches whose work may still be running as some work starts."""
+    def _unordered(
+        self, work: Work, touches: Sequence[Located]
+    ) -> Iterator[tuple[Located, _Pending, bool]]:
+        """Each of some work's touches, with each earlier one that may not be over as it starts.
+
+        The third value says whether PyTorch may have given their two tensors the same memory. The
+        work of a tensor's own stream counts too, for a dependent launch may overtake it.
+        """
         for lifetime, kept in list(self._touches.items()):
-            if not lifetime.is_freed:
-                yield from (each for each in kept if not _has(work.at_start, each.job))
+            for earlier in () if lifetime.is_freed else kept:
+                if not _has(work.at_start, earlier.job):
+                    for later in touches:
+                        yield later, earlier, lifetime.may_share_memory(later.lifetime)
+        for later in touches:
+            for stream, number, earlier in later.lifetime.inherited.values():
+                is_of_this_check = number >= self._first.get(stream, math.inf)
+                if is_of_this_check and not _has(work.at_start, earlier.job):
+                    yield later, earlier, True
 
     def _keep(self, lifetime: Lifetime, new: _Pending) -> None:
+        if lifetime.pool is not None:
+            job = new.job
+            way = job.stream, new.touch.use.verb, job.conduct.triggers
+            lifetime.last_uses[way] = LastUse(job.stream, job.number, new)
         kept = [
             each
             for each in self._touches.pop(lifetime, [])
@@ -173,7 +173,7 @@ class PendingTouches:
             kept = [*_merged(kept[:-_MOST_UNMERGED]), *kept[-_MOST_UNMERGED:]]
         self._touches[lifetime] = kept
         if len(self._touches) > MOST_ALLOCATIONS:
-            for _, job, _ in self._touches.pop(next(iter(self._touches))):
+            for _, job in self._touches.pop(next(iter(self._touches))):
                 self._forgotten[job.stream] = max(job.number, self._forgotten.get(job.stream, 0))
 
 
@@ -185,7 +185,7 @@ def _merged(touches: list[_Pending]) -> list[_Pending]:
     """One touch for each stream and line. It counts as the oldest's, so no race is made up."""
     alike: dict[Hashable, list[_Pending]] = {}
     for each in touches:
-        key = each.job.stream, each.touch.use, each.touch.is_whole, each.is_inherited
+        key = each.job.stream, each.touch.use, each.touch.is_whole
         alike.setdefault(key, []).append(each)
     merged = []
     for oldest, *others in alike.values():

@@ -5,12 +5,17 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from cute_utils.checker.findings import Finding, files_and_lines
-from cute_utils.checker.program.pending import Job, LaunchClash
+from cute_utils.checker.program.overwrites import Write
+from cute_utils.checker.program.pending import Job, LaunchClash, Located
 from cute_utils.checker.report import Report
 from cute_utils.host.work import AS_ARRAY, DEFAULT_STREAM, HOST, Engine, Work
 
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
 _REUSED = "That tensor has been freed, and PyTorch may have given its memory to this one."
+_IN_ONE_POOL = (
+    "That is another tensor, but one was freed before the other was made in the same graph pool, "
+    "so PyTorch may have given them the same memory."
+)
 
 
 def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
@@ -38,6 +43,19 @@ def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
     return report
 
 
+def overwritten(read: Located, job: Job, write: Write) -> Finding:
+    """The finding for a read of memory that a graph has reused since it was written."""
+    use = read.touch.use
+    message = (
+        f"{use.place.with_callers()} {use.verb} {read.name}{_by(job)}\n"
+        f"  after {write.place.with_callers()} may have overwritten it{_by(write.job)}.\n"
+        f"  {_IN_ONE_POOL} Replay graphs that share a pool in the order of their captures, or copy "
+        "a result before the next replay."
+    )
+    places = [use.place, write.place, job.place, write.job.place]
+    return Finding("race", message, files_and_lines(filter(None, places)), count_is_exact=False)
+
+
 def _by(job: Job) -> str:
     """Which work made a touch, as words to put after its line and its buffer."""
     if job.engine is Engine.SIMULATED_KERNEL:
@@ -56,12 +74,18 @@ def _reason(clash: LaunchClash) -> str:
         return f"The host has not waited for {_stream(earlier)}."
     if clash.later.touch.is_early:
         return _reason_for_early(clash)
-    if clash.is_inherited and earlier.stream == clash.later.lifetime.stream:
+    pool = clash.later.lifetime.pool if clash.is_reused else None
+    if pool and pool.is_for_graphs:
+        return (
+            f"{_IN_ONE_POOL} Graphs that share a pool must not run at once, and within a graph a "
+            "tensor that another stream uses needs record_stream."
+        )
+    if pool and earlier.stream == pool.stream:
         return (
             f"{_REUSED} Only later work on {_stream(earlier)} is safe from that, and this is on "
             f"{_stream(later)}. Has it lost a wait_stream?"
         )
-    if clash.is_inherited:
+    if pool:
         return (
             f"That was another tensor, on {_stream(earlier)}. It was freed with no record_stream "
             "of that stream, so PyTorch may have given its memory to this one."
@@ -90,7 +114,7 @@ def _reason_for_early(clash: LaunchClash) -> str:
     earlier, later = clash.earlier_job, clash.later_job
     if earlier.stream == later.stream and earlier.number < later.number - 1:
         lines.append("The kernels between the two let it start before they have waited themselves.")
-    if clash.is_inherited:
+    if clash.is_reused:
         lines.append(_REUSED)
     return "\n  ".join(lines)
 
@@ -105,7 +129,7 @@ def _doubt(work: Work, clash: LaunchClash) -> str:
         return "It is one if the array is used before the host has waited."
     if clash.shares_a_flag:
         return "The two kernels share a flag. Whether that orders them is not checked."
-    if not (clash.earlier.is_whole and clash.later.touch.is_whole):
+    if not clash.is_reused and not (clash.earlier.is_whole and clash.later.touch.is_whole):
         return "Nothing orders the two, but it is not known which elements the operator touches."
     if clash.later.touch.is_early:
         if earlier.engine is Engine.OPERATOR and later.conduct.waits:

@@ -15,7 +15,7 @@ from cute_utils.launches.pytorch import native
 ALIGNMENT = 512
 
 # The positions of `allocate` and `raw_deleter` among the methods of `c10::Allocator`.
-_METHODS = {2: "allocate", 4: "address_of_free"}
+_METHODS = {2: native.address_of("allocate"), 4: native.address_of("address_of_free")}
 # As the two bytes of a `c10::Device`. The CPU's index is -1.
 _CPU_DEVICE = 0xFF00
 _CUDA_DEVICE = 0x0001

@@ -6,7 +6,6 @@ import contextlib
 import ctypes
 import functools
 import itertools
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,22 +20,31 @@ _POOL_STREAMS = 32
 _graph_pools = itertools.count(1)
 
 
-class _CurrentStream(threading.local):
-    stream = streams.DEFAULT
-
-
-_current = _CurrentStream()
+_libc = ctypes.PyDLL(None)
+_libc.pthread_getspecific.restype = ctypes.c_size_t
+#: Under this key each thread has the handle of its current stream, where C++ finds it too.
+CURRENT_KEY = ctypes.c_uint()
+_libc.pthread_key_create(ctypes.byref(CURRENT_KEY), None)
 
 
 def current() -> streams.Stream:
     """The stream that PyTorch's operators use in this thread."""
-    return _current.stream
+    return streams.with_handle(_libc.pthread_getspecific(CURRENT_KEY))
+
+
+def _make_current(stream: streams.Stream) -> None:
+    _libc.pthread_setspecific(CURRENT_KEY, ctypes.c_size_t(stream.handle))
 
 
 @functools.cache
 def _pool(priority: int) -> Iterator[streams.Stream]:
     """PyTorch makes no new stream for a `torch.cuda.Stream`: it hands out a few, in turn."""
     return itertools.cycle(streams.Stream() for _ in range(_POOL_STREAMS))
+
+
+def next_handle(priority: int) -> int:
+    """The handle for a stream that a program asks PyTorch for."""
+    return next(_pool(priority)).handle
 
 
 @functools.cache
@@ -58,7 +66,7 @@ class TorchStream(torch.Stream):  # type: ignore[misc]
     _outer: list[streams.Stream]
 
     def __new__(cls, device: object = None, priority: int = 0, **known: int) -> TorchStream:
-        handle = known["stream_id"] if known else next(_pool(priority)).handle
+        handle = known["stream_id"] if known else next_handle(priority)
         self: TorchStream = super().__new__(
             cls, stream_id=handle, device_index=0, device_type=_CUDA
         )
@@ -97,7 +105,7 @@ class TorchStream(torch.Stream):  # type: ignore[misc]
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _current.stream = self._outer.pop()
+        _make_current(self._outer.pop())
 
     @property
     def native_handle(self) -> int:
@@ -176,8 +184,8 @@ class CUDAGraph:
     def capture_begin(self, pool: tuple[int, int] | None = None, **options: object) -> None:
         if current() is streams.DEFAULT:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
-        self._graph = streams.CapturedGraph(current())
         self._pool = pool or self._pool
+        self._graph = streams.CapturedGraph(current(), self._pool)
 
     def capture_end(self) -> None:
         self._captured().end_capture()
@@ -239,11 +247,11 @@ def default_stream(device: object = None) -> TorchStream:
 
 
 def set_stream(stream: TorchStream | None) -> None:
-    _current.stream = _behind(stream)
+    _make_current(_behind(stream))
 
 
 def _set_stream_by_id(stream_id: int, device_index: int, device_type: int) -> None:
-    _current.stream = streams.with_handle(stream_id)
+    _make_current(streams.with_handle(stream_id))
 
 
 def synchronize(device: object = None) -> None:

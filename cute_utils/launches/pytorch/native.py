@@ -2,8 +2,8 @@
 
 A back end gives PyTorch a few C++ objects, such as an allocator. Such an object is the address of a
 table of its methods. Ours copy the table of one of PyTorch's own classes, and replace some entries
-with the functions below, which the DSL's LLVM compiles. They never call Python, so any thread may
-use them at any time. For that reason nothing that is made here is ever freed.
+with the functions below, which the DSL's LLVM compiles. But for `new_stream` they never call Python,
+so any thread may use them at any time. For that reason nothing that is made here is ever freed.
 """
 
 from __future__ import annotations
@@ -35,6 +35,8 @@ _FUNCTIONS = """
 
 llvm.func @posix_memalign(!llvm.ptr, i64, i64) -> i32
 llvm.func @free(!llvm.ptr)
+llvm.func @pthread_getspecific(i32) -> i64
+llvm.func @pthread_setspecific(i32, i64) -> i32
 
 // True, DeviceType::CUDA and the device cuda:0 all have this value.
 llvm.func @one() -> i64 {
@@ -42,10 +44,47 @@ llvm.func @one() -> i64 {
   llvm.return %one : i64
 }
 
-llvm.func @default_stream() -> !stream {
+llvm.func @stream_with(%id: i64) -> !stream {
   %device = llvm.call @one() : () -> i64
   %zeros = llvm.mlir.zero : !stream
-  %stream = llvm.insertvalue %device, %zeros[0] : !stream
+  %with_device = llvm.insertvalue %device, %zeros[0] : !stream
+  %stream = llvm.insertvalue %id, %with_device[1] : !stream
+  llvm.return %stream : !stream
+}
+
+llvm.func @default_stream() -> !stream {
+  %id = llvm.mlir.constant(0 : i64) : i64
+  %stream = llvm.call @stream_with(%id) : (i64) -> !stream
+  llvm.return %stream : !stream
+}
+
+// The key under which each thread has the id of its current stream.
+llvm.mlir.global external @stream_key(0 : i64) : i64
+
+llvm.func @current_stream() -> !stream {
+  %variable = llvm.mlir.addressof @stream_key : !llvm.ptr
+  %key = llvm.load %variable : !llvm.ptr -> i32
+  %id = llvm.call @pthread_getspecific(%key) : (i32) -> i64
+  %stream = llvm.call @stream_with(%id) : (i64) -> !stream
+  llvm.return %stream : !stream
+}
+
+llvm.func @exchange_stream(%self: !llvm.ptr, %device: i64, %id: i64) -> !stream {
+  %old = llvm.call @current_stream() : () -> !stream
+  %variable = llvm.mlir.addressof @stream_key : !llvm.ptr
+  %key = llvm.load %variable : !llvm.ptr -> i32
+  %status = llvm.call @pthread_setspecific(%key, %id) : (i32, i64) -> i32
+  llvm.return %old : !stream
+}
+
+// The address of a function that gives the id of a new stream. ctypes cannot return a struct.
+llvm.mlir.global external @next_handle(0 : i64) : i64
+
+llvm.func @new_stream(%self: !llvm.ptr, %device: i64, %priority: i32) -> !stream {
+  %variable = llvm.mlir.addressof @next_handle : !llvm.ptr
+  %function = llvm.load %variable : !llvm.ptr -> !llvm.ptr
+  %id = llvm.call %function(%priority) : !llvm.ptr, (i32) -> i64
+  %stream = llvm.call @stream_with(%id) : (i64) -> !stream
   llvm.return %stream : !stream
 }
 
@@ -103,6 +142,11 @@ llvm.func @address_of_{0}() -> !llvm.ptr {{
 _NAMES = (
     "one",
     "default_stream",
+    "stream_key",
+    "current_stream",
+    "exchange_stream",
+    "next_handle",
+    "new_stream",
     "allocate",
     "free",
     "address_of_free",
@@ -139,9 +183,24 @@ def word_at(address: int) -> ctypes.c_size_t:
     return ctypes.c_size_t.from_address(address)
 
 
-def call(symbol: str) -> int:
+def variable(name: str) -> ctypes.c_size_t:
+    """One of the variables above, whose `value` may be set."""
+    return word_at(address_of(name))
+
+
+def address_of_callback(callback: Any) -> int:
+    """The address of a Python function that ctypes has wrapped."""
+    return int(ctypes.cast(_kept_for_good(callback), ctypes.c_void_p).value or 0)
+
+
+def symbol(name: str) -> int:
+    """The address of a variable of PyTorch's."""
+    return ctypes.addressof(ctypes.c_char.in_dll(library, name))
+
+
+def call(name: str) -> int:
     """Call a function of PyTorch's that takes nothing and returns an address."""
-    return int(ctypes.CFUNCTYPE(ctypes.c_size_t)((symbol, library))())
+    return int(ctypes.CFUNCTYPE(ctypes.c_size_t)((name, library))())
 
 
 def new_object(*words: int) -> int:
@@ -149,13 +208,13 @@ def new_object(*words: int) -> int:
     return ctypes.addressof(_kept_for_good((ctypes.c_size_t * len(words))(*words)))
 
 
-def derived_table(base: int, methods: Mapping[int, str]) -> int:
-    """A copy of the table at `base`, with the named functions at some positions."""
+def derived_table(base: int, methods: Mapping[int, int]) -> int:
+    """A copy of the table at `base`, with the addresses of other functions at some positions."""
     prefix = TABLE_PREFIX_WORDS * WORD
     words = (ctypes.c_size_t * (TABLE_PREFIX_WORDS + _MOST_METHODS)).from_address(base - prefix)
     table = new_object(*words) + prefix
-    for position, name in methods.items():
-        word_at(table + position * WORD).value = address_of(name)
+    for position, address in methods.items():
+        word_at(table + position * WORD).value = address
     return table
 
 

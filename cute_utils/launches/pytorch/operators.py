@@ -201,7 +201,7 @@ def _allocate(operator: Any, *args: Any, device: Any, **kwargs: Any) -> Any:
 def _change_view(operator: Any, tensor: Any, *args: Any, **kwargs: Any) -> Any:
     """The kernel of an operator that changes which bytes a tensor has, and may grow its storage."""
     result = storages.with_cpu_kernel(operator, tensor, *args, **kwargs)
-    storages.usage.recount(tensor.untyped_storage())
+    storages.note_resize(tensor.untyped_storage())
     return result
 
 
@@ -214,7 +214,7 @@ def _zeros_without_memory(operator: Any, size: Any, *, dtype: Any = None, **opti
 
 
 def _record_stream(operator: Any, tensor: Any, stream: Any) -> None:
-    lifetimes.record_stream(tensor.untyped_storage(), stream.stream_id)
+    lifetimes.record_stream(tensor.untyped_storage().data_ptr(), stream.stream_id)
 
 
 def _refuse(operator: Any, *args: Any, **kwargs: Any) -> None:

@@ -25,7 +25,7 @@ from cute_utils.host.capsules import relabel_as_cuda
 from cute_utils.launches import hardware, lifetimes
 from cute_utils.launches.borrowing import Hold
 from cute_utils.launches.patching import set_attributes
-from cute_utils.launches.pytorch import allocators, cuda_streams, native, queries
+from cute_utils.launches.pytorch import allocators, cuda_streams, native, pools, queries
 
 CPU = torch.device("cpu")
 
@@ -64,11 +64,9 @@ class Usage:
             self.allocated += size
             self.peak = max(self.peak, self.current)
 
-    def recount(self, storage: Any) -> None:
-        """Count the size of a storage that may have been resized, if it is one that was counted."""
-        counted, _ = self._storages.get(id(storage), (None, None))
-        if counted not in (None, _rounded_size(storage)):
-            self.count(storage)
+    def has(self, storage: Any) -> bool:
+        """Whether it counts a storage. One that is resized to nothing forgets its own device."""
+        return id(storage) in self._storages
 
     def _forget(self, key: int) -> None:
         with self._lock:
@@ -92,10 +90,15 @@ def allocate(size: int, kind: type = torch.UntypedStorage) -> Any:
     storage = torch._C.StorageBase.__new__(kind, size, allocator=allocators.CARD)
     usage.count(storage)
     unwritten.follow(storage, storage.data_ptr(), size)
-    stream = cuda_streams.current()
-    if stream.graph is None:  # a graph has a pool of its own
-        lifetimes.allocated_on_stream(storage, stream.handle, _rounded_size(storage))
+    pools.allocated(storage, cuda_streams.current())
     return storage
+
+
+def note_resize(storage: Any) -> None:
+    """A storage on the card may have been resized, and then has new memory."""
+    if usage.has(storage) and lifetimes.of(storage).pool is None:
+        usage.count(storage)
+        pools.allocated(storage, cuda_streams.current())
 
 
 @functools.cache
@@ -204,14 +207,14 @@ def _new_storage(kind: type, *args: Any, **kwargs: Any) -> Any:
 
 
 def _resize_storage(storage: Any, size: int) -> Any:
-    if storage.device.type != "cuda":
+    if storage.device.type != "cuda" and not usage.has(storage):
         return torch._C.StorageBase.resize_(storage, size)
     # An exception of C++ cannot pass through ctypes, so what would raise one is refused first.
     if size < 0 or not storage.resizable():
         raise RuntimeError(f"This storage cannot be resized to {size} bytes.")
     allocate(size)
     _resize_bytes(storage._cdata, size)
-    usage.recount(storage)
+    note_resize(storage)
     return storage
 
 

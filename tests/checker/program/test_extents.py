@@ -30,6 +30,4 @@ def test_ranges_agree_with_sets():
         assert (one.starts[1:] > one.ends[:-1]).all()
         assert one.first_common(other) == min(in_one & in_other, default=None)
         assert members(Extents.union([one, other])) == in_one | in_other
-        before = {byte for byte in in_one if byte < other.start}
-        assert members(one.below(other.start)) == before if before else not one.below(other.start)
         assert (one == other) == (in_one == in_other)

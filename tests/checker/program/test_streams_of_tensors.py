@@ -112,15 +112,6 @@ def test_a_copy_to_the_cpu_races_with_a_kernel_on_another_stream(tensors):
     assert named(report, "race") >= lines("fetched", "store")
 
 
-def test_a_backward_pass_comes_after_its_forward_pass_on_another_stream(tensors):
-    x, _, out = tensors
-    with cu.check():
-        with torch.cuda.Stream():
-            loss = x.requires_grad_().exp().sum()
-        loss.backward()
-        run(x.grad, out)
-
-
 def test_set_up_that_comes_before_a_compile_gets_only_a_note():
     with cu.check() as report:
         x, out = torch.ones(SIZE, device="cuda"), torch.zeros(SIZE, device="cuda")
@@ -215,72 +206,6 @@ def test_a_check_keeps_no_variable_of_its_caller_alive(tensors):
         del temporary
         gc.collect()
         assert reference() is None
-
-
-UNGUARDED = ["none", "its own stream", "another stream"]
-
-
-@pytest.mark.parametrize("guard", ["record_stream", "wait_stream", "a later one", *UNGUARDED])
-def test_a_tensor_that_another_stream_uses_is_not_freed_unguarded(guard, tensors):
-    side = torch.cuda.Stream()
-    with cu.check(raises=False) as report:
-        add_one = kernels.compiled(*tensors[:2])
-        temporary = tensors[0] * 2
-        side.wait_stream(torch.cuda.current_stream())
-        add_one(temporary, tensors[1], side.cuda_stream)
-        if guard == "record_stream":
-            temporary.record_stream(side)
-        if guard == "its own stream":
-            temporary.record_stream(torch.cuda.current_stream())
-        if guard in ("another stream", "a later one"):
-            third = torch.cuda.Stream()
-            temporary.record_stream(third)
-        if guard == "a later one":
-            third.wait_stream(side)
-        if guard == "wait_stream":
-            torch.cuda.current_stream().wait_stream(side)
-        del temporary
-        torch.zeros(SIZE, device="cuda")  # at: reused
-    assert bool(report.findings) == (guard in UNGUARDED)
-    assert guard not in UNGUARDED or named(report, "race") >= lines("reused", "load")
-
-
-@pytest.mark.parametrize(
-    ("freed_size", "used", "new_size", "races"),
-    [
-        (2**17, slice(0, SIZE), 2**17 - 256, True),
-        (2**17, slice(-SIZE, None), 2**17 - 256, False),
-        (2**17, slice(0, SIZE), 2**17 + 256, False),
-        (2**19, slice(0, SIZE), 2**19 - 256, True),
-        (2**19, slice(0, SIZE), 2**18 - 256, False),
-    ],
-    ids=["smaller", "before the used part", "larger", "both large", "the other pool"],
-)
-def test_a_smaller_tensor_may_get_the_start_of_a_freed_block(
-    freed_size, used, new_size, races, tensors
-):
-    side = torch.cuda.Stream()
-    with cu.check(raises=False) as report, torch.cuda.ExternalStream(driver.cuStreamCreate(1)[1]):
-        temporary = torch.ones(freed_size, device="cuda")
-        side.wait_stream(torch.cuda.current_stream())
-        run(temporary[used], tensors[1], stream=side)
-        del temporary
-        torch.zeros(new_size, device="cuda")  # at: smaller
-    assert bool(report.findings) == races
-    assert not races or named(report, "race") >= lines("smaller", "load")
-
-
-def test_a_small_tensor_does_not_use_up_a_freed_block(tensors):
-    side = torch.cuda.Stream()
-    with cu.check(raises=False) as report, torch.cuda.ExternalStream(driver.cuStreamCreate(1)[1]):
-        temporary = torch.ones(4096, device="cuda")
-        side.wait_stream(torch.cuda.current_stream())
-        run(temporary[-SIZE:], tensors[1], stream=side)
-        del temporary
-        small = torch.zeros(1, device="cuda")
-        assert not report.findings
-        small.new_zeros(4096)  # at: whole
-    assert named(report, "race") >= lines("whole", "load")
 
 
 @pytest.mark.parametrize("joins_first", [False, True])

@@ -1,0 +1,73 @@
+"""From which pool PyTorch's allocator would serve a new tensor, and whose memory that may get.
+
+The allocator splits and joins the free blocks of a pool, and where a tensor lands depends on all
+that the process has allocated before. So it may get any part of any that was freed earlier. The
+simulated card does not reuse addresses so, but the tensor's `Lifetime` says what it might have had.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import weakref
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+
+from cute_utils.host.work import Lifetime, Pool
+from cute_utils.launches import lifetimes, streams
+
+#: PyTorch keeps the blocks of up to this many bytes apart from the larger ones.
+_LARGEST_SMALL_BLOCK = 1 << 20
+
+_moments = itertools.count(1)
+
+
+class _GraphsPool(Pool):
+    """Its storages live on in its graphs, so it has to look for those that the program drops."""
+
+    is_for_graphs = True
+
+    def __init__(self, stream: int) -> None:
+        super().__init__(stream)
+        #: For each storage that the program may still have: the capture that made it.
+        self._held = weakref.WeakKeyDictionary[Lifetime, tuple[weakref.ref[Any], Hashable]]()
+
+    def add(self, lifetime: Lifetime, storage: Any, capture: Hashable) -> None:
+        for older, (reference, its_capture) in list(self._held.items()):
+            # After `record_stream`, a block is not reused in the same capture.
+            is_kept = its_capture == capture and lifetimes.has_other_streams(older)
+            if not is_kept and not _has_tensors(reference()):
+                older.dropped_at = next(_moments)
+                del self._held[older]
+        lifetime.made_at = next(_moments)
+        self._held[lifetime] = weakref.ref(storage), capture
+
+
+def _has_tensors(storage: Any) -> bool:
+    """The first of a storage's users is its own Python object."""
+    return storage is not None and torch._C._storage_Use_Count(storage._cdata) > 1
+
+
+_graphs_pools = weakref.WeakValueDictionary[Hashable, _GraphsPool]()
+
+
+@functools.cache
+def _plain_pool(stream: int, is_small: bool) -> Pool:
+    return Pool(stream)
+
+
+def allocated(storage: Any, stream: streams.Stream) -> None:
+    """A storage has got new memory on the simulated card, with this as the current stream."""
+    lifetime = lifetimes.of(storage)
+    is_small = storage.nbytes() <= _LARGEST_SMALL_BLOCK
+    if not storage.nbytes():
+        return
+    if stream.graph is None:
+        lifetime.pool = _plain_pool(stream.handle, is_small)
+        lifetime.inherited = lifetime.pool.last_uses
+    else:
+        key = stream.graph.pool, stream.handle, is_small
+        lifetime.pool = pool = _graphs_pools.setdefault(key, _GraphsPool(stream.handle))
+        pool.add(lifetime, storage, weakref.ref(stream.graph))
