@@ -43,7 +43,8 @@ Reader = Callable[[int, int], Bytes]
 
 #: The seed of the junk, while new memory is to be filled with it.
 JUNK_SEED = Setting[int]("junk seed")
-#: A larger allocation is left as it is. To fill it would take memory that it may never need.
+#: A larger allocation gets no junk, which would take memory that it may never need. It keeps the
+#: zeros of fresh memory, so a writer that is only noticed is missed where it writes zeros.
 MOST_BYTES = 1 << 28
 #: An allocation is dealt with in pages of this size, from its start. Each has the same junk.
 PAGE = 1 << 16
@@ -56,6 +57,7 @@ class AllocatingCall(NamedTuple):
     call: str
     file: str
     line: int
+    has_junk: bool = True
 
 
 #: Is told each line at which the host takes a number that depends on unwritten bytes.
@@ -85,6 +87,7 @@ def junk(seed: int) -> Bytes:
 
 
 _ALL_UNWRITTEN = np.ones(PAGE, bool)
+_ZEROS = np.zeros(PAGE, np.uint8)
 
 
 def host_bytes(address: int, size: int) -> Bytes:
@@ -101,8 +104,6 @@ class _Allocation:
         self.read = read
         #: By number: the pages that have unwritten bytes.
         self.pages: dict[int, _Page] = {}
-        #: Its source, if it is larger than `MOST_BYTES`. It then starts out as written.
-        self.too_large: AllocatingCall | None = None
         self.owner = weakref.ref(owner, lambda _: _dead.append(start))
 
     def parts(self, address: int, size: int) -> Iterator[tuple[int, slice, slice]]:
@@ -200,15 +201,15 @@ def allocated(
 ) -> None:
     """Fill new memory with junk, and count it as unwritten for as long as `owner` lives.
 
-    Memory that is not this process's has a function to `read` it, and the caller fills it.
+    Memory that is not this process's has a function to `read` it, and the caller fills it. It
+    counts as written if it is too large for that.
     """
-    if size > MOST_BYTES:
-        with _lock:
-            _register(owner, address, size, read or host_bytes).too_large = source
-    if not 0 < size <= MOST_BYTES:
+    if not size or (size > MOST_BYTES and read is not None):
         return
     page = _Page(_ALL_UNWRITTEN, junk(seed), source)
-    if read is None:
+    if size > MOST_BYTES:
+        page = _Page(_ALL_UNWRITTEN, _ZEROS, source._replace(has_junk=False))
+    elif read is None:
         memory = host_bytes(address, size)
         whole_pages = size // PAGE * PAGE
         memory[:whole_pages].reshape(-1, PAGE)[...] = page.held
@@ -229,12 +230,6 @@ def may_have_any(address: int, size: int) -> bool:
     """A quick test. If it is false, none of this memory is unwritten."""
     with _lock:
         return any(allocation.pages for allocation in _meeting(address, size))
-
-
-def too_large(address: int, size: int) -> list[AllocatingCall]:
-    """The sources of the allocations in some memory that were too large to count as unwritten."""
-    with _lock:
-        return [each.too_large for each in _meeting(address, size) if each.too_large]
 
 
 def find(address: int, size: int) -> tuple[Mask, AllocatingCall] | None:

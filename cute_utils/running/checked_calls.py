@@ -209,6 +209,7 @@ class CallChecker:
             report = checker.report.copy()
             if report.launches:
                 program = module.programs[launch.kernel]
+                spans.sort_findings(report)
                 omissions.sort_findings(report, program.steps, footprint, unfinished)
                 shared_end = program.shared_end(launch.shared_bytes)
                 if launched := traces.launched(function, launch, gpu, shared_end):

@@ -24,7 +24,9 @@ from cute_utils.simulator.ptx.syntax import Place
 #: The note on each call that goes to a card.
 NOT_SEEN_ON_A_CARD = (
     "On a card, the check does not see PyTorch's operators, copies, events or the host's waits. So "
-    "races with those are not checked, and one between the launches of two calls is only a note."
+    "races with those are not checked, and one between the launches of two calls is only a note. "
+    "What an operator gives counts as written, and so does a new tensor of over "
+    f"{unwritten.MOST_BYTES >> 20} MiB."
 )
 _FORGOTTEN = (
     f"Over {MOST_ALLOCATIONS} tensors were in use with no wait by the host. Work on other streams "
@@ -64,15 +66,10 @@ class ProgramChecker:
             streams.with_handle(work.stream).note_wait(work, holds_back=conduct.holds_back)
         conduct = conduct._replace(fires_event=bool(launch.start_event or launch.trigger_event))
         located = []
-        remarks: list[str] = []
         for span, in_span in touched.items():
             owner = span.buffers[0].owner
             if owner is None:  # it is the debugging calls' own, where they race by design
                 continue
-            if any(touch.use.verb != "writes" for touch in in_span):
-                remarks += map(
-                    _not_followed, unwritten.too_large(span.start, span.end - span.start)
-                )
             lifetime = lifetimes.of(owner)
             self._lifetimes.append(lifetime)
             for relative in in_span:
@@ -80,9 +77,7 @@ class ProgramChecker:
                 name = span.name_at(touch.extents.start - span.base)
                 located.append(Located(touch, lifetime, name))
         job = Job(work.name, work.stream, work.number, work.engine, place, conduct, self._call)
-        report = self._add(work, job, located)
-        report.remarks += remarks
-        return report
+        return self._add(work, job, located)
 
     def add_other(self, work: Work) -> None:
         """Check an operator, a copy or an access by the host, which is being made now."""
@@ -107,13 +102,6 @@ class ProgramChecker:
             if self._pending.may_have_missed(work):
                 report.remarks.append(_FORGOTTEN)
         return report
-
-
-def _not_followed(source: unwritten.AllocatingCall) -> str:
-    return (
-        f"The memory from {Place(source.file, source.line)} has over {unwritten.MOST_BYTES >> 20} "
-        "MiB, so it was not checked for bytes that nobody has written."
-    )
 
 
 def report_fault_of_graph(fault: DeviceFault, lines: tuple[tuple[str, int], ...]) -> None:

@@ -1012,6 +1012,7 @@ def test_a_graph_draws_new_numbers_at_each_replay():
     assert x.tolist() != first
 
 
+@pytest.mark.filterwarnings("ignore:The AccumulateGrad node's stream")
 def test_a_module_is_graphed_with_its_backward_pass():
     model = nn.Linear(4, 1, bias=False, device="cuda")
     graphed = torch.cuda.make_graphed_callables(model, (torch.zeros(1, 4, device="cuda"),))

@@ -11,6 +11,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from cute_utils.checker.report import Report
 from cute_utils.host import unwritten
 from cute_utils.simulator.arrays import Array, Mask
 from cute_utils.simulator.ptx.syntax import Place
@@ -35,6 +36,18 @@ class UnwrittenSpans:
     def source(self, span: Span, offset: int) -> tuple[str, Place | None]:
         source = self._sources[span.start, offset // PAGE]
         return source.call, Place(source.file, source.line)
+
+    def sort_findings(self, report: Report) -> None:
+        """Where memory had no junk, it is not certain that nobody wrote it."""
+        unsure = {(each.file, each.line) for each in self._sources.values() if not each.has_junk}
+        for finding in report.findings.copy():
+            if finding.kind == "uninitialised" and not unsure.isdisjoint(finding.places):
+                report.findings.remove(finding)
+                report.not_covered.append(
+                    f"this is of a tensor of over {unwritten.MOST_BYTES >> 20} MiB, in which a "
+                    "store of zeros may go unseen. Fill that tensor, or make it smaller.\n"
+                    f"  {finding.kind}: {finding.message}"
+                )
 
     def digest(self, span: Span, page: int) -> bytes:
         """A hash of a page before the launch changes it: its bytes, and which are written."""

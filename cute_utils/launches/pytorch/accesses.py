@@ -15,19 +15,6 @@ from cute_utils.launches.patching import set_attributes
 from cute_utils.launches.pytorch import storages
 from cute_utils.launches.pytorch.operands import Schema, tensors_in
 
-#: Indices or a mask say which elements of their first operand these touch.
-_SELECTING = (
-    "index",
-    "_index",
-    "_unsafe",
-    "gather",
-    "scatter",
-    "take",
-    "put",
-    "masked",
-    "embedding",
-)
-
 
 def _operand(tensor: Any, is_whole: bool) -> Operand:
     width = tensor.element_size()
@@ -51,12 +38,11 @@ def of_operator(
     schema: Schema, operands: dict[str, Any], results: Any = None
 ) -> tuple[list[Operand], list[Operand]]:
     """What a call reads, and what it writes, of the card's memory and of pinned memory."""
-    selected = schema.parameters[0] if schema.name.startswith(_SELECTING) else None
     reads = []
     writes = [_operand(tensor, is_whole=True) for tensor in tensors_in(results)]
     for name, value in operands.items():
         for tensor in filter(_is_within_the_cards_reach, tensors_in(value)):
-            operand = _operand(tensor, is_whole=name != selected)
+            operand = _operand(tensor, is_whole=name != schema.picked_from)
             if name in schema.written:
                 writes.append(operand)
             if name not in schema.overwritten:

@@ -39,7 +39,9 @@ def why_impossible() -> str | None:
 @functools.cache
 def _table_of_hooks() -> int:
     """It derives from a CPU build's hooks, so a CUDA build too finds no cuDNN, cuBLAS or NVRTC."""
-    methods = {_HOOK_TABLE.index(name): native.address_of(ours) for name, ours in _HOOK_METHODS.items()}
+    methods = {
+        _HOOK_TABLE.index(name): native.address_of(ours) for name, ours in _HOOK_METHODS.items()
+    }
     native.variable("pinned_allocator").value = allocators.PINNED
     base = native.symbol("_ZTVN2at18CUDAHooksInterfaceE") + native.TABLE_PREFIX_WORDS * native.WORD
     return native.derived_table(base, methods)

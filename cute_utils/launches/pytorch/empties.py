@@ -21,9 +21,12 @@ import torch
 from cute_utils import frames
 from cute_utils.host import driver, unwritten
 from cute_utils.launches import hardware
+from cute_utils.launches.patching import set_attributes
 
 #: With an older PyTorch, a kernel that is replaced cannot be called.
 IS_POSSIBLE = hasattr(torch.library, "get_kernel")
+#: The dispatch keys that come after ours.
+BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
 
 
 class _Following(threading.local):
@@ -47,7 +50,7 @@ def paused() -> Iterator[None]:
 def _allocate(stock: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     tensor = stock.call_boxed(keys, *args, **kwargs)
     seed = unwritten.JUNK_SEED.get()
-    if seed is None or following.is_paused or not _gets_junk(tensor):
+    if seed is None or following.is_paused or not (_gets_junk(tensor) and tensor.numel()):
         return tensor
     storage = tensor.untyped_storage()
     read = None
@@ -69,7 +72,44 @@ def _gets_junk(tensor: Any) -> bool:
         torch.are_deterministic_algorithms_enabled()
         and torch._C._get_deterministic_fill_uninitialized_memory()
     )
-    return bool(tensor.numel()) and not tensor.is_quantized and not is_filled
+    return not tensor.is_quantized and not is_filled
+
+
+@contextlib.contextmanager
+def resizing(storage: Any) -> Iterator[None]:
+    """A `with` block that may move a storage. What it adds is unwritten, and the rest as it was."""
+    seed = unwritten.JUNK_SEED.get()
+    in_host_memory = ("cpu",) if hardware.has_gpu() else ("cpu", "cuda")
+    if seed is None or following.is_paused or storage.device.type not in in_host_memory:
+        yield
+        return
+    old_address, old_size = storage.data_ptr(), storage.nbytes()
+    was_unwritten = unwritten.find(old_address, old_size)
+    yield
+    _, address, size = whole = storage, storage.data_ptr(), storage.nbytes()
+    if address == old_address:
+        return
+    unwritten.all_written(old_address, old_size)
+    if not size:
+        return
+    kept = unwritten.host_bytes(address, min(size, old_size))
+    before = kept.copy()
+    unwritten.allocated(*whole, unwritten.AllocatingCall("resize_", *frames.users_line()), seed)
+    kept[:] = before
+    unwritten.all_written(address, len(kept))
+    if was_unwritten is not None:
+        unwritten.spoil(address, was_unwritten[0][:size], was_unwritten[1], whole)
+
+
+def _resize(operator: Any, keys: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with resizing(tensor.untyped_storage()) if _gets_junk(tensor) else contextlib.nullcontext():
+        return operator.redispatch(keys & BELOW, tensor, *args, **kwargs)
+
+
+def resize_storage(storage: Any, size: int) -> Any:
+    """Stands in for `UntypedStorage.resize_`."""
+    with resizing(storage):
+        return torch._C.StorageBase.resize_(storage, size)
 
 
 def _fill_on_card(storage: Any, seed: int) -> None:
@@ -94,9 +134,8 @@ def register(kernels: Mapping[Any, functools.partial[Any]], undo: contextlib.Exi
     eval_frame = torch._C._dynamo.eval_frame
     skip = eval_frame._FrameAction.SKIP
     functions: set[Callable[..., Any]] = {kernel.func for kernel in kernels.values()}
-    for (
-        function
-    ) in functions:  # torch.compile would trace one that a partly compiled function calls
+    # torch.compile would trace one that a partly compiled function calls.
+    for function in functions:
         strategy = eval_frame._FrameExecStrategy(skip, skip)
         eval_frame.set_code_exec_strategy(function.__code__, strategy)
     library = torch.library.Library("aten", "IMPL")
@@ -112,4 +151,7 @@ def install(undo: contextlib.ExitStack) -> None:
     if IS_POSSIBLE:
         operators = torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default
         stock = {each: torch.library.get_kernel(each, "BackendSelect") for each in operators}
-        register({each: functools.partial(_allocate, stock[each]) for each in operators}, undo)
+        kernels = {each: functools.partial(_allocate, stock[each]) for each in operators}
+        resize = torch.ops.aten.resize_.default
+        register(kernels | {resize: functools.partial(_resize, resize)}, undo)
+        set_attributes(torch.UntypedStorage, {"resize_": resize_storage}, undo)

@@ -22,6 +22,11 @@ _MAY_BE_ON_THE_CPU = {
     "_ctc_loss_backward": ("input_lengths", "target_lengths"),
     **{f"_foreach_{name}": ("scalars",) for name in ("addcmul", "addcmul_", "addcdiv", "addcdiv_")},
 }
+_OVERWRITING = """
+    copy_ fill_ zero_ bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_
+""".split()
+#: The starts of their names.
+_PICKING = tuple("index _index _unsafe gather scatter take put masked embedding".split())
 
 
 class Schema:
@@ -38,8 +43,10 @@ class Schema:
         self.outputs = [parameter.name for parameter in written if parameter.is_out]
         #: The parameters whose old values do not matter.
         self.overwritten = list(self.outputs)
-        if self.name in ("copy_", "fill_", "zero_"):
+        if self.name in _OVERWRITING:
             self.overwritten.append("self")
+        #: The parameter of which indices or a mask pick some elements, if there is one.
+        self.picked_from = self.parameters[0] if self.name.startswith(_PICKING) else None
         #: For each result, the parameter that is handed back there, or None for a new value.
         self.handed_back = [_aliased_by(result, written) for result in declared.returns]
         #: The parameters that are one tensor each.
@@ -84,6 +91,19 @@ class Schema:
 schema_of = functools.cache(Schema)
 
 
+@functools.cache
+def aten_operator(name: str) -> Any:
+    """The operator with a name such as "add.out"."""
+    packet, _, overload = name.partition(".")
+    return getattr(getattr(torch.ops.aten, packet), overload or "default")
+
+
+def registered_for(key: str) -> set[str]:
+    """The names of the operators that have a kernel for a dispatch key."""
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+
+
 def _holding(number: Any) -> Any:
     """A tensor that is wide enough for a number. A cast of it wraps or overflows as C++'s does."""
     if isinstance(number, int):
@@ -98,6 +118,14 @@ def _aliased_by(result: Any, written: list[Any]) -> str | None:
         return None
     same = (p.name for p in written if p.alias_info.before_set == result.alias_info.before_set)
     return str(next(same))
+
+
+def copy_lazy_bits(source: Any, target: Any) -> None:
+    """Mark a tensor as conjugated or negated, if another is."""
+    if source.is_conj():
+        torch._C._set_conj(target, True)
+    if source.is_neg():
+        torch._C._set_neg(target, True)
 
 
 def tensors_in(value: Any) -> Iterator[Any]:

@@ -22,7 +22,13 @@ from cute_utils.host.work import Engine
 from cute_utils.launches import lifetimes, streams
 from cute_utils.launches.pytorch import accesses, cuda_streams, generators, queries, storages
 from cute_utils.launches.pytorch.composites import COMPOSITES
-from cute_utils.launches.pytorch.operands import schema_of, tensors_in, with_tensors
+from cute_utils.launches.pytorch.operands import (
+    aten_operator,
+    registered_for,
+    schema_of,
+    tensors_in,
+    with_tensors,
+)
 from cute_utils.launches.pytorch.variants import VARIANTS
 
 Kernel = Callable[..., Any]
@@ -249,14 +255,8 @@ def _below_the_dispatcher(function: Kernel, /, *args: Any, **kwargs: Any) -> Any
         return function(*args, **kwargs)
 
 
-@functools.cache
-def _operator(name: str) -> Any:
-    packet, _, overload = name.partition(".")
-    return getattr(getattr(_aten, packet), overload or "default")
-
-
 def _kernel(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    operator = _operator(name)
+    operator = aten_operator(name)
     return _below_the_dispatcher(_choose_kernel(name), operator, *args, **kwargs)
 
 
@@ -266,16 +266,11 @@ def _choose_kernel(name: str) -> Kernel:
         return _KERNELS[name]
     if not torch._C._dispatch_has_computed_kernel_for_dispatch_key(f"aten::{name}", "CPU"):
         return _refuse
-    return storages.with_cpu_kernel if _operator(name).is_view else _compute
+    return storages.with_cpu_kernel if aten_operator(name).is_view else _compute
 
 
 def _kernel_above_autograd(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    return COMPOSITES[name](_operator(name), *args, **kwargs)
-
-
-def _registered_for(key: str) -> set[str]:
-    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
-    return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
+    return COMPOSITES[name](aten_operator(name), *args, **kwargs)
 
 
 @functools.cache
@@ -288,7 +283,7 @@ def register() -> Any:
             function.__code__, eval_frame._FrameExecStrategy(skip, skip)
         )
     known = {name.removeprefix("aten::") for name in torch._C._dispatch_get_all_op_names()}
-    names = _registered_for("CPU") | _registered_for("CUDA") | _KERNELS.keys()
+    names = registered_for("CPU") | registered_for("CUDA") | _KERNELS.keys()
     names -= {"is_pinned", *COMPOSITES}
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings():

@@ -1,20 +1,18 @@
 """Follows unwritten bytes through PyTorch's operators on the CPU, and so on the simulated card.
 
 An element of a result is *spoilt* if it depends on unwritten bytes, and it then counts as unwritten
-too. No operator needs a rule for that. One that reads unwritten bytes is run twice: first on copies
-that have zeros in their place, and then as it was called. The elements that differ are spoilt.
+too. No operator needs a rule for that. One that reads unwritten bytes is first run on copies that
+have other values in their place, and then as it was called. The elements that differ are spoilt.
 
     x = [1, 2, junk]     x.cumsum(0) is [1, 3, junk], and [1, 3, 3] with a zero: one element spoilt
-                         x.masked_fill(is_last, 0) is [1, 2, 0] both times: none
-
-Only the operators that are listed here are followed. The result of any other counts as written.
+                         x.masked_fill(is_last, 0) is [1, 2, 0] each time: none
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from numbers import Number
 from typing import Any
 
@@ -26,44 +24,36 @@ from cute_utils import frames
 from cute_utils.host import unwritten
 from cute_utils.launches import hardware
 from cute_utils.launches.pytorch import empties
-from cute_utils.launches.pytorch.operands import Schema, schema_of, tensors_in, with_tensors
+from cute_utils.launches.pytorch.operands import (
+    Schema,
+    aten_operator,
+    copy_lazy_bits,
+    registered_for,
+    schema_of,
+    tensors_in,
+    with_tensors,
+)
 
 Operands = dict[str, Any]
 
-#: Each stands for all its overloads, in place too. Many others are made of these, as `clone`,
-#: `contiguous`, `to`, `pad` and `stack` are. None draws random numbers, gives a result whose shape
-#: depends on values, or writes an operand that its schema does not name, as batch norm does.
-_FOLLOWED = """
-    copy fill zero cat flip roll narrow_copy index index_select gather take _index_put_impl put
-    index_copy index_add index_fill scatter scatter_add scatter_reduce masked_fill masked_scatter
-    where tril triu
-    add sub rsub mul div floor_divide remainder fmod neg abs sign copysign reciprocal pow sqrt rsqrt
-    floor ceil round trunc frac exp exp2 expm1 log log2 log10 log1p logaddexp sin cos tan erf
-    relu leaky_relu elu threshold hardtanh tanh sigmoid softplus silu gelu mish glu
-    clamp clamp_min clamp_max maximum minimum fmax fmin nan_to_num addcmul addcdiv lerp
-    eq ne lt le gt ge isnan logical_and logical_or logical_xor logical_not all any
-    bitwise_and bitwise_or bitwise_xor bitwise_not bitwise_left_shift bitwise_right_shift
-    __lshift__ __rshift__ __ilshift__ __irshift__
-    sum nansum mean prod var std var_mean std_mean norm linalg_vector_norm count_nonzero
-    amax amin aminmax max min argmax argmin median sort topk cumsum cumprod
-    _softmax _log_softmax native_layer_norm native_group_norm mse_loss nll_loss_forward
-    mm bmm addmm baddbmm addmv dot _int_mm _scaled_dot_product_flash_attention_for_cpu
-    convolution avg_pool2d max_pool2d_with_indices
-    _local_scalar_dense equal
-""".split()
-#: Those of them that have one kernel for all devices, and none for the CPU alone.
-_FOR_ANY_DEVICE = "aten::copy_", "aten::convolution"
+#: Each operator that has a CPU kernel is followed, and nearly all others are made of those. These
+#: have one kernel for all devices, which does its own work.
+_FOR_ANY_DEVICE = "copy_", "convolution"
+#: Batch norm writes these parameters, although its schema does not say so.
+_RUNNING_STATISTICS = "running_mean", "running_var"
+#: For each trial run: what the unwritten bytes of floats hold. That makes 0 and a large number of
+#: each sign, since a maximum or a comparison hides some of those. A NaN could crash LAPACK.
+_FLOAT_BYTES = 0x00, 0x7B, 0xFB
 #: CPU kernels may choose their path, and so their rounding, by an address's remainder by this.
 _ALIGNMENT = 64
 
 _Key = torch._C.DispatchKey
-_BELOW = torch._C._dispatch_keyset_full_after(_Key.BackendSelect)
 _FOR_ALL_DEVICES = _Key.CompositeExplicitAutogradNonFunctional, _Key.CompositeExplicitAutograd
 
 
 def _kernel(operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     schema = schema_of(operator)
-    keys = keys & _BELOW
+    keys = keys & empties.BELOW
     operands = schema.bind(args, kwargs)
     call = functools.partial(_call, operator, keys)
     if empties.following.is_paused or keys.highestPriorityTypeId() != _Key.CPU:
@@ -109,8 +99,9 @@ def _call(operator: Any, keys: Any, operands: Operands) -> Any:
 
 
 def _is_plain(tensor: Any) -> bool:
-    """Whether a CPU tensor's elements are its bytes."""
-    return not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+    """Whether a tensor's elements are bytes of the host's."""
+    is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
+    return tensor.is_cpu and is_dense and not tensor._is_zerotensor()
 
 
 def _span(tensor: Any) -> tuple[int, int]:
@@ -136,70 +127,124 @@ def _bytes_of(tensor: Any) -> Any:
 
 def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any]) -> Any:
     """Run an operator, and record which bytes of what it writes are unwritten afterwards."""
+    left_alone = _too_large_to_copy(schema, operands)
     masks = {}
     sources = []
-    for tensor in tensors_in([v for name, v in operands.items() if name not in schema.overwritten]):
-        found = unwritten.find(*_span(tensor))
-        if found is not None and _by_element(found[0], tensor).any():
-            masks[id(tensor)] = found[0]
-            sources.append(found[1])
-    with_zeros = _call_with_zeros(schema, operands, masks, call) if masks else None
+    for name in [name for name in operands if name not in (*schema.overwritten, left_alone)]:
+        for tensor in tensors_in(operands[name]):
+            found = unwritten.find(*_span(tensor))
+            if found is not None and _by_element(found[0], tensor).any():
+                masks[id(tensor)] = found[0]
+                sources.append(found[1])
+    changed = [name for name in (*schema.written, *_RUNNING_STATISTICS) if name in operands]
+    if left_alone in changed:
+        return call(operands)
+    trials = [*_try_other_values(operands, changed, masks, call)] if masks else []
     results = call(operands)
 
-    if isinstance(results, Number) and with_zeros is not None and results != with_zeros:
+    if isinstance(results, Number) and any(results != other for other, _ in trials):
         _tell_of_use(sources[0])
-    others = list(tensors_in(with_zeros))
-    for index, tensor in enumerate(tensors_in(results)):
-        if tensor.numel():
-            _record(tensor, others[index] if others else None, sources)
+    elif sources and not all(map(_is_plain, tensors_in(results))):  # such as a sparse tensor
+        _tell_of_use(sources[0])
+    tried = [_outputs(*trial, changed) for trial in trials]
+    for index, tensor in enumerate(_outputs(results, operands, changed)):
+        if not tensor.numel() or not _is_plain(tensor):
+            continue
+        _record_as_written(tensor)
+        if sources:
+            _record_spoilt(tensor, [outputs[index] for outputs in tried], sources[0])
     return results
 
 
-def _call_with_zeros(
-    schema: Schema, operands: Operands, masks: dict[int, Any], call: Callable[[Operands], Any]
-) -> Any:
-    """What an operator gives with zeros for the unwritten bytes, or None if it refuses those."""
-
-    def copy(tensor: Any) -> Any:
-        start, size = _span(tensor)
-        if not size:
-            return tensor.clone()
-        width = tensor.element_size()
-        offset = start % _ALIGNMENT // width
-        memory = torch.empty(offset + size // width, dtype=tensor.dtype, device="cpu")
-        twin = memory.as_strided(tensor.shape, tensor.stride(), offset)
-        data = unwritten.host_bytes(*_span(twin))
-        data[:] = unwritten.host_bytes(start, size)
-        if id(tensor) in masks:
-            data[masks[id(tensor)]] = 0
-        return twin
-
-    def copy_if_unwritten(tensor: Any) -> Any:
-        return copy(tensor) if id(tensor) in masks else tensor
-
-    copies = {
-        name: with_tensors(copy if name in schema.written else copy_if_unwritten, value)
-        for name, value in operands.items()
-    }
-    try:
-        return call(copies)
-    except (RuntimeError, IndexError):  # such as a division of integers by zero
-        return None
+def _too_large_to_copy(schema: Schema, operands: Operands) -> str | None:
+    """The parameter, if any, that is a very large tensor of which only some elements are used."""
+    sizes = [_span(tensor)[1] for tensor in tensors_in(operands.get(schema.picked_from or ""))]
+    return schema.picked_from if max(sizes, default=0) > unwritten.MOST_BYTES else None
 
 
-def _record(result: Any, with_zeros: Any, sources: list[unwritten.AllocatingCall]) -> None:
-    """A result is written, but for the elements that came out otherwise with zeros."""
+def _outputs(results: Any, operands: Operands, changed: list[str]) -> list[Any]:
+    """Each tensor that a call has made or changed, once."""
+    tensors = tensors_in([results, *map(operands.get, changed)])
+    return list({id(tensor): tensor for tensor in tensors}.values())
+
+
+def _try_other_values(
+    operands: Operands, changed: list[str], masks: dict[int, Any], call: Callable[[Operands], Any]
+) -> Iterator[tuple[Any, Operands]]:
+    """The results of each trial run that an operator does not refuse, and its operands after it."""
+    generator = operands.get("generator") or torch.default_generator
+    has_floats = any(id(each) in masks and _has_floats(each) for each in tensors_in(operands))
+    for in_floats in _FLOAT_BYTES if has_floats else _FLOAT_BYTES[:1]:
+        # Integers are 0 unless that is refused, as a divisor is. Some kernels check no index.
+        for trial in (in_floats, 0), (in_floats, 1):
+            copy = functools.partial(_for_trial, trial, masks)
+            copies = {
+                name: with_tensors(functools.partial(copy, name in changed), value)
+                for name, value in operands.items()
+            }
+            state = generator.get_state()
+            try:
+                results = call(copies)
+            except (RuntimeError, IndexError):
+                continue
+            finally:
+                generator.set_state(state)
+            yield results, copies
+            break
+
+
+def _has_floats(tensor: Any) -> bool:
+    return bool(tensor.is_floating_point() or tensor.is_complex())
+
+
+def _for_trial(trial: tuple[int, int], masks: dict[int, Any], is_changed: bool, tensor: Any) -> Any:
+    """What takes a tensor's place in a trial run."""
+    if not is_changed and id(tensor) not in masks:
+        return tensor
+    start, size = _span(tensor)
+    if not size:
+        return tensor.clone()
+    width = tensor.element_size()
+    offset = start % _ALIGNMENT // width
+    memory = torch.empty(offset + size // width, dtype=tensor.dtype, device="cpu")
+    twin = memory.as_strided(tensor.shape, tensor.stride(), offset)
+    data = unwritten.host_bytes(*_span(twin))
+    data[:] = unwritten.host_bytes(start, size)
+    if id(tensor) in masks:
+        in_floats, integer = trial
+        mask = masks[id(tensor)]
+        data[mask] = in_floats if _has_floats(tensor) else 0
+        if not _has_floats(tensor):
+            data[::width][mask[::width]] = integer
+    copy_lazy_bits(tensor, twin)
+    return twin
+
+
+def _record_as_written(result: Any) -> None:
+    start, size = _span(result)
+    if not unwritten.may_have_any(start, size):
+        return
+    if result.is_contiguous():
+        unwritten.all_written(start, size)
+    else:
+        chosen = np.zeros(size, bool)
+        _by_element(chosen, result)[...] = True
+        unwritten.written(start, chosen)
+
+
+def _record_spoilt(result: Any, tried: list[Any], source: unwritten.AllocatingCall) -> None:
+    """Count as unwritten the elements of a result that came out otherwise in a trial."""
     start, size = _span(result)
     chosen = np.zeros(size, bool)
-    _by_element(chosen, result)[...] = True
-    unwritten.written(start, chosen)
-    if with_zeros is not None:
-        differs = _bytes_of(result) != _bytes_of(with_zeros)
-        _by_element(chosen, result)[...] = differs.any(axis=-1, keepdims=True)
+    if not tried or any(other.shape != result.shape for other in tried):
+        _by_element(chosen, result)[...] = True
+    else:
+        for other in tried:
+            differs = _bytes_of(result) != _bytes_of(other)
+            _by_element(chosen, result)[...] |= differs.any(axis=-1, keepdims=True)
+    if chosen.any():
         storage = result.untyped_storage()
-        if chosen.any():
-            whole = storage, storage.data_ptr(), storage.nbytes()
-            unwritten.spoil(start, chosen, sources[0], whole)
+        unwritten.spoil(start, chosen, source, (storage, storage.data_ptr(), storage.nbytes()))
 
 
 def _tell_of_use(source: unwritten.AllocatingCall) -> None:
@@ -210,15 +255,13 @@ def _tell_of_use(source: unwritten.AllocatingCall) -> None:
 
 @functools.cache
 def _operators() -> list[Any]:
-    names = [*_FOLLOWED, *(f"{name}_" for name in _FOLLOWED)]
-    packets = [getattr(torch.ops.aten, name) for name in names if hasattr(torch.ops.aten, name)]
-    overloads = [getattr(packet, name) for packet in packets for name in packet.overloads()]
+    """Those that compute. A factory has a kernel at `BackendSelect`, and a view reads nothing."""
+    operators = map(aten_operator, [*registered_for("CPU"), *_FOR_ANY_DEVICE])
     return [
         operator
-        for operator in overloads
-        if torch._C._dispatch_has_kernel(operator.name())
-        and not operator.has_kernel_for_dispatch_key(_Key.CompositeImplicitAutograd)
-        and (operator.has_kernel_for_dispatch_key(_Key.CPU) or operator.name() in _FOR_ANY_DEVICE)
+        for operator in operators
+        if not operator.has_kernel_for_dispatch_key(_Key.BackendSelect)
+        if not (operator.is_view or torch.Tag.inplace_view in operator.tags)
     ]
 
 

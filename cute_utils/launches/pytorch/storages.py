@@ -25,7 +25,8 @@ from cute_utils.host.capsules import relabel_as_cuda
 from cute_utils.launches import hardware, lifetimes
 from cute_utils.launches.borrowing import Hold
 from cute_utils.launches.patching import set_attributes
-from cute_utils.launches.pytorch import allocators, cuda_streams, native, pools, queries
+from cute_utils.launches.pytorch import allocators, cuda_streams, empties, native, pools, queries
+from cute_utils.launches.pytorch.operands import copy_lazy_bits
 
 CPU = torch.device("cpu")
 
@@ -88,17 +89,20 @@ def allocate(size: int, kind: type = torch.UntypedStorage) -> Any:
             f"{free / 2**30:.2f} GiB free."
         )
     storage = torch._C.StorageBase.__new__(kind, size, allocator=allocators.CARD)
-    usage.count(storage)
-    unwritten.follow(storage, storage.data_ptr(), size)
-    pools.allocated(storage, cuda_streams.current())
+    _note_new_memory(storage)
     return storage
+
+
+def _note_new_memory(storage: Any) -> None:
+    usage.count(storage)
+    unwritten.follow(storage, storage.data_ptr(), storage.nbytes())
+    pools.allocated(storage, cuda_streams.current())
 
 
 def note_resize(storage: Any) -> None:
     """A storage on the card may have been resized, and then has new memory."""
     if usage.has(storage) and lifetimes.of(storage).pool is None:
-        usage.count(storage)
-        pools.allocated(storage, cuda_streams.current())
+        _note_new_memory(storage)
 
 
 @functools.cache
@@ -136,7 +140,7 @@ def to_card(tensor: Any) -> Any:
     target = copy.untyped_storage()
     whole = target, target.data_ptr(), target.nbytes()
     unwritten.move(target.data_ptr(), source.data_ptr(), source.nbytes(), whole)
-    _copy_lazy_bits(tensor, copy)
+    copy_lazy_bits(tensor, copy)
     return copy
 
 
@@ -148,21 +152,14 @@ def captured(tensor: Any) -> Callable[[], Any]:
     hold = Hold(tensor.untyped_storage(), f"a {tuple(tensor.shape)} tensor")
     view = tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride()
     lazy_bits = torch.empty(0, dtype=tensor.dtype, device=CPU)
-    _copy_lazy_bits(tensor, lazy_bits)
+    copy_lazy_bits(tensor, lazy_bits)
 
     def again() -> Any:
         result = tensor_on(hold.owner(), *view)
-        _copy_lazy_bits(lazy_bits, result)
+        copy_lazy_bits(lazy_bits, result)
         return result
 
     return again
-
-
-def _copy_lazy_bits(source: Any, target: Any) -> None:
-    if source.is_conj():
-        torch._C._set_conj(target, True)
-    if source.is_neg():
-        torch._C._set_neg(target, True)
 
 
 class Twins:
@@ -183,7 +180,7 @@ class Twins:
             self._storages[key] = torch._C._construct_storage_from_data_pointer(address, CPU, size)
         twin = torch.empty(0, dtype=tensor.dtype, device=CPU)
         twin.set_(self._storages[key], tensor.storage_offset(), tensor.shape, tensor.stride())
-        _copy_lazy_bits(tensor, twin)
+        copy_lazy_bits(tensor, twin)
         return twin
 
 
@@ -208,13 +205,14 @@ def _new_storage(kind: type, *args: Any, **kwargs: Any) -> Any:
 
 def _resize_storage(storage: Any, size: int) -> Any:
     if storage.device.type != "cuda" and not usage.has(storage):
-        return torch._C.StorageBase.resize_(storage, size)
+        return empties.resize_storage(storage, size)
     # An exception of C++ cannot pass through ctypes, so what would raise one is refused first.
     if size < 0 or not storage.resizable():
         raise RuntimeError(f"This storage cannot be resized to {size} bytes.")
     allocate(size)
-    _resize_bytes(storage._cdata, size)
-    note_resize(storage)
+    with empties.resizing(storage):
+        _resize_bytes(storage._cdata, size)
+        note_resize(storage)
     return storage
 
 

@@ -60,6 +60,19 @@ def indices(tensor):
     return torch.arange(SIZE, device=tensor.device)
 
 
+def running_mean(tensor):
+    mean, variance = torch.zeros_like(tensor), torch.ones_like(tensor)
+    F.batch_norm(tensor.expand(2, -1), mean, variance, training=True)
+    return mean
+
+
+def fused_step(gradient):
+    weight = torch.ones_like(gradient)
+    weight.grad = gradient
+    torch.optim.SGD([weight], fused=True).step()
+    return weight
+
+
 UNWRITTEN = {
     "as it is": lambda t: t,
     "half set": first_half_set,
@@ -74,6 +87,7 @@ UNWRITTEN = {
     "arithmetic": lambda t: t * 0.5 + 1,
     "added to in place": lambda t: t.add_(1),
     "out=": lambda t: torch.neg(t, out=torch.ones_like(t)),
+    "an out= that is resized": lambda t: torch.neg(t, out=t.new_empty(0)),
     "summed": lambda t: first_half_set(t).sum().repeat(SIZE),
     "gathered": lambda t: first_half_set(t)[indices(t)],
     "layer norm": lambda t: F.layer_norm(first_half_set(t), [SIZE])[:HALF].repeat(2),
@@ -86,6 +100,18 @@ UNWRITTEN = {
     "attended to": lambda t: F.scaled_dot_product_attention(
         *t.new_ones(2, 1, 1, 8, 8), t.view(1, 1, 8, 8)
     ).flatten(),
+    "batch norm": lambda t: F.batch_norm(t.view(-1, 2), None, None, training=True).flatten(),
+    "its running mean": running_mean,
+    "an FFT": lambda t: torch.fft.fft(first_half_set(t)).abs(),
+    "conjugated": lambda t: (torch.complex(t, t).conj() * 2).abs(),
+    "solved for": lambda t: torch.linalg.solve(torch.eye(SIZE, device=t.device), t),
+    "dropout": lambda t: torch.native_dropout(t, 0.5, True)[0],
+    "a draw around it": lambda t: torch.normal(t, 1.0),
+    "unique": lambda t: first_half_set(t).unique()[:1].repeat(SIZE),
+    "a fused optimiser's step": fused_step,
+    "a divisor": lambda t: (indices(t) // t.view(torch.int32)).float(),
+    "hidden by a maximum": lambda t: torch.maximum(t, torch.full_like(t, 6e4))[:1].repeat(SIZE),
+    "moved by resize_": lambda t: first_half_set(t).resize_(2 * SIZE)[:SIZE],
 }
 WRITTEN = {
     "zero_": torch.Tensor.zero_,
@@ -93,7 +119,17 @@ WRITTEN = {
     "normal_": torch.Tensor.normal_,
     "copy_": lambda t: t.copy_(torch.ones_like(t)),
     "out=": lambda t: torch.neg(torch.ones_like(t), out=t),
-    "out= of an operator that is not followed": lambda t: torch.sinc(torch.ones_like(t), out=t),
+    "out= that is resized": lambda t: torch.sinc(torch.ones_like(t), out=t.new_empty(0)),
+    "what resize_ keeps": lambda t: first_half_set(t).resize_(2 * SIZE)[:HALF].repeat(2),
+    "the rows of an FFT that are set": lambda t: (
+        torch.fft.fft(first_half_set(t).view(2, HALF))[0].abs().repeat(2)
+    ),
+    "the half of a dropout that is set": lambda t: torch.native_dropout(
+        first_half_set(t), 0.5, True
+    )[0][:HALF].repeat(2),
+    "the half of a quotient that is set": lambda t: (
+        (indices(t) // first_half_set(t).view(torch.int32))[:HALF].float().repeat(2)
+    ),
     "two views": halves_set,
     "indexed": lambda t: t.index_put_((indices(t),), torch.ones_like(t)),
     "zeros_like": torch.zeros_like,
@@ -211,10 +247,49 @@ def test_memory_from_cuda_malloc_is_unwritten_through_copies(filled, card):
     assert filled == SIZE or named(report, "uninitialised") >= lines("malloc", "load")
 
 
-def test_a_tensor_that_is_too_large_to_follow_gets_a_note():
-    with cu.check() as report:
-        run(torch.empty(unwritten.MOST_BYTES)[:SIZE], torch.zeros(SIZE))
-    assert "was not checked for bytes that nobody has written" in report.remarks[0]
+@pytest.mark.parametrize(
+    "grow",
+    [lambda t: t.resize_(SIZE), lambda t: t.untyped_storage().resize_(4 * SIZE)],
+    ids=["tensor", "storage"],
+)
+def test_what_a_resize_adds_is_unwritten(grow, add_one, device):
+    with cu.check(raises=False) as report:
+        x = torch.ones(HALF, device=device)
+        grow(x)
+        add_one(x.as_strided([SIZE], [1]), torch.zeros(SIZE, device=device))
+    assert x[:HALF].tolist() == [1] * HALF
+    assert report.findings[0].threads[0] == HALF
+    assert "made by resize_" in report.findings[0].message
+
+
+WRITERS = {
+    "nothing": lambda t: None,
+    "a fill with zeros": lambda t: t[:SIZE].zero_(),
+    "a kernel's zeros": lambda t: run(-torch.ones_like(t[:SIZE]), t[:SIZE]),
+    "indexing": lambda t: t.index_fill_(0, indices(t), 2),
+}
+
+
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize("is_copied", [False, True])
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_tensor_that_is_too_large_for_junk_is_not_called_clean(writer, is_copied, device):
+    with cu.check(raises=False) as report:
+        large = torch.empty(unwritten.MOST_BYTES, device=device)
+        WRITERS[writer](large)
+        run(large[:SIZE] * 2 if is_copied else large[:SIZE], torch.zeros(SIZE, device=device))
+    assert report.verdict == ("could not check" if writer == "nothing" else "clean")
+    assert writer != "nothing" or "a tensor of over 256 MiB" in report.not_covered[0]
+
+
+def test_an_operator_draws_the_same_numbers_from_unwritten_operands():
+    def draws(make):
+        torch.manual_seed(0)
+        return torch.native_dropout(make(SIZE), 0.5, True)[1].tolist(), torch.rand(1).item()
+
+    expected = draws(torch.ones)
+    with pytest.warns(RuntimeWarning, match="NO KERNEL"), cu.check(raises=False):
+        assert draws(torch.empty) == expected
 
 
 def junk(seed, dtype, device):
