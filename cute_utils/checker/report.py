@@ -81,6 +81,8 @@ class Report:
         self.launches: list[Coverage] = []
         #: Sentences about what else was not checked.
         self.not_covered: list[str] = []
+        #: For some of those sentences: the finding that could not be decided, for `ignore=`.
+        self.undecided: dict[str, Finding] = {}
         #: The report's notes, as sentences. They do not change the verdict.
         self.remarks: list[str] = []
         #: The lines and conditions of the launches that ran to their end.
@@ -100,6 +102,13 @@ class Report:
         report.not_covered.append(sentence)
         return report
 
+    def add_undecided(self, finding: Finding, why: str) -> None:
+        """Say that something may be wrong. That is not clean, unless the finding is ignored."""
+        sentence = f"{why}\n  {finding.kind}: {finding.message}"
+        if sentence not in self.undecided:
+            self.undecided[sentence] = finding
+            self.not_covered.append(sentence)
+
     def absorb(self, other: Report) -> None:
         """Add a copy of what another report holds. A finding that is here already is counted."""
         for is_ignored, ours, theirs in (
@@ -116,6 +125,7 @@ class Report:
                     known.count_is_exact &= finding.count_is_exact
         self.launches += map(replace, other.launches)
         self.not_covered += [text for text in other.not_covered if text not in self.not_covered]
+        self.undecided |= other.undecided
         self.remarks += [text for text in other.remarks if text not in self.remarks]
         self.lines.absorb(other.lines)
         self.ignore_rules |= other.ignore_rules
@@ -169,17 +179,24 @@ class Report:
 
     def ignoring(self, rules: Collection[Rule]) -> Report:
         """This report, or a copy in which each finding that a rule matches is in `ignored`."""
-        matched = [each for each in self.findings if any(rule.matches(each) for rule in rules)]
+        candidates = [*self.findings, *self.undecided.values()]
+        matched = [each for each in candidates if any(rule.matches(each) for rule in rules)]
         if not matched:
             return self
         result = self.copy()
         result.findings = [each for each in result.findings if each not in matched]
+        for sentence, finding in self.undecided.items():
+            if finding in matched:
+                result.not_covered.remove(sentence)
+                del result.undecided[sentence]
         result.ignored += matched
         return result
 
     def obeying_comments(self) -> Report:
         """This report, or a copy that has taken in each `# cute: ignore` at its lines."""
-        named = (place for finding in self.findings for place in finding.places)
+        named = (
+            place for each in (*self.findings, *self.undecided.values()) for place in each.places
+        )
         try:
             rules = commented_rules(chain(self.lines.compiled, named))
         except ValueError as error:

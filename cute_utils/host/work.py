@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 Clock = dict[int, int]
@@ -17,8 +17,8 @@ Clock = dict[int, int]
 #: The handle of the default stream, and the one that stands for the host in its own accesses.
 DEFAULT_STREAM = 0
 HOST = -1
-#: The name of the work with which the host takes pinned memory as an array, to use when it likes.
-AS_ARRAY = "numpy"
+#: The name of the work with which the host takes pinned memory as a plain array, to use unseen.
+AS_ARRAY = "__array__"
 
 
 def covers(clock: Clock, other: Clock) -> bool:
@@ -83,8 +83,9 @@ class Operand(NamedTuple):
     lifetime: Lifetime
     #: What reports call it.
     name: str
-    #: False if the work touches only some of it, as a gather does, and it is not known which.
-    is_whole: bool = True
+    #: If the work touches only some elements, as a gather does: picks those from an array of their
+    #: addresses. That array lacks the last axis, which is over the bytes of one element.
+    pick: Callable[[Any], Any] | None = None
 
 
 class Engine(enum.Enum):

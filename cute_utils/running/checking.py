@@ -25,7 +25,7 @@ from cute_utils.launches.calls import HostCall
 from cute_utils.running.audience import Audience, attach_keys
 from cute_utils.running.checked_calls import CallChecker
 from cute_utils.running.children.journals import Entry, Journal
-from cute_utils.running.programs import remark_on_use_by_host, report_fault_of_graph
+from cute_utils.running.programs import report_fault_of_graph, report_use_by_host
 from cute_utils.running.runners import RUNNERS, Arrays, Runner, runner_in_charge
 from cute_utils.running.settings import Settings, read_settings
 from cute_utils.running.termination import on_termination
@@ -112,7 +112,7 @@ class CheckingRunner(Runner):
         stack.enter_context(pytorch.lending_what_is_pointed_at())
         if self.follows_operators:
             stack.enter_context(pytorch.following_unwritten_memory())
-        stack.enter_context(HOST_USES.scope(remark_on_use_by_host))
+        stack.enter_context(HOST_USES.scope(report_use_by_host))
         stack.enter_context(FAULTS_OF_GRAPHS.scope(report_fault_of_graph))
         stack.enter_context(streams.watching(self._hear_of))
         stack.enter_context(checking_traces)

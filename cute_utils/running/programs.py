@@ -13,6 +13,7 @@ from cute_utils.checker.program import touches, wording
 from cute_utils.checker.program.overwrites import PoolWrites
 from cute_utils.checker.program.pending import MOST_ALLOCATIONS, Job, Located, PendingTouches
 from cute_utils.checker.program.touches import Conduct, Touches
+from cute_utils.checker.program.unwritten import doubt_for_lack_of_junk
 from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
 from cute_utils.host.work import Engine, Lifetime, Work
@@ -29,8 +30,8 @@ NOT_SEEN_ON_A_CARD = (
     f"{unwritten.MOST_BYTES >> 20} MiB."
 )
 _FORGOTTEN = (
-    f"Over {MOST_ALLOCATIONS} tensors were in use with no wait by the host. Work on other streams "
-    "was checked only against what the latest of them were used for."
+    f"races with early work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
+    "host. Only the latest of them are remembered, so synchronize now and then."
 )
 
 
@@ -91,7 +92,7 @@ class ProgramChecker:
         conduct = Conduct(triggers=work.engine is Engine.LIBRARY)
         job = Job(work.name, work.stream, work.number, work.engine, place, conduct, None)
         report = self._add(work, job, located)
-        if report.findings or report.remarks:
+        if report.findings or report.remarks or report.not_covered:
             Audience().tell(report)
 
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
@@ -100,7 +101,7 @@ class ProgramChecker:
             for read, write in self._pool_writes.add(job, located):
                 report.findings.append(wording.overwritten(read, job, write))
             if self._pending.may_have_missed(work):
-                report.remarks.append(_FORGOTTEN)
+                report.not_covered.append(_FORGOTTEN)
         return report
 
 
@@ -113,9 +114,16 @@ def report_fault_of_graph(fault: DeviceFault, lines: tuple[tuple[str, int], ...]
     audience.attach_to(fault)
 
 
-def remark_on_use_by_host(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:
+def report_use_by_host(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:
     """The program has taken a number from a tensor, and it depends on unwritten memory."""
-    Audience().remark(
-        f"{Place(*line)} gives the host a value that depends on memory which nobody has written, "
-        f"from the {source.call} at {Place(source.file, source.line)}."
+    message = (
+        f"{Place(*line)} gives the host a value that depends on bytes which nobody has written.\n"
+        f"  Their tensor was made by {source.call} at {Place(source.file, source.line)}, which "
+        "does not clear it."
     )
+    finding = Finding("uninitialised", message, (line, (source.file, source.line)))
+    report = Report()
+    report.findings.append(finding)
+    if not source.has_junk:
+        doubt_for_lack_of_junk(report, finding)
+    Audience().tell(report)

@@ -8,7 +8,7 @@ import cute_utils as cu
 from tests.checker.program import kernels
 from tests.checker.program.kernels import SIZE, lines, named, run
 
-torch = pytest.importorskip("torch", minversion="2.9", exc_type=ImportError)
+torch = pytest.importorskip("torch", exc_type=ImportError)
 pytestmark = pytest.mark.card
 
 

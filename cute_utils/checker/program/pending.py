@@ -129,7 +129,7 @@ class PendingTouches:
                 continue
             if later.touch.is_early != is_awaited or now.verb == before.verb == "reads":
                 continue
-            if not is_reused and later.touch.extents.first_common(earlier.touch.extents) is None:
+            if not is_reused and not later.touch.meets(earlier.touch):
                 continue
             if is_reused or not (now.is_strong and before.is_strong):
                 clashes.append(LaunchClash(later, job, *earlier, is_reused))
@@ -191,6 +191,6 @@ def _merged(touches: list[_Pending]) -> list[_Pending]:
     for oldest, *others in alike.values():
         if others:
             extents = Extents.union([each.touch.extents for each in (oldest, *others)])
-            oldest = oldest._replace(touch=oldest.touch._replace(extents=extents))
+            oldest = oldest._replace(touch=oldest.touch._replace(extents=extents, picked=None))
         merged.append(oldest)
     return merged

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+import functools
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,8 +30,21 @@ class Touch(NamedTuple):
     extents: Extents
     #: Whether it was made before `griddepcontrol.wait`.
     is_early: bool = False
-    #: False if only some of the bytes were used, and it is not known which.
+    #: False if only some of the bytes were used. `picked` then gives those, unless it is None.
     is_whole: bool = True
+    picked: Callable[[], Extents | None] | None = None
+
+    def meets(self, other: Touch) -> bool:
+        """Whether the two may have used a byte in common."""
+        if self.extents.first_common(other.extents) is None:
+            return False
+        ours, theirs = (each.picked() if each.picked else each.extents for each in (self, other))
+        return ours is not None and theirs is not None and ours.first_common(theirs) is not None
+
+    @property
+    def is_known(self) -> bool:
+        """Whether it can be said just which bytes were used."""
+        return self.is_whole or self.picked is not None
 
     def shifted(self, distance: int) -> Touch:
         return self._replace(extents=self.extents.shifted(distance))
@@ -69,7 +83,23 @@ class Conduct(NamedTuple):
 def of_operand(operand: Operand, place: Place, verb: str) -> Touch:
     """The touch of an operator or a copy."""
     extents = Extents.strided(operand.address, operand.shape, operand.strides)
-    return Touch(Use(place, verb, is_strong=False), extents, is_whole=operand.is_whole)
+    touch = Touch(Use(place, verb, is_strong=False), extents)
+    if operand.pick is None:
+        return touch
+    # It has no hold on the operand's lifetime, by which pending touches are kept.
+    layout = operand.address, operand.shape, operand.strides
+    picked = functools.cache(functools.partial(_picked, operand.pick, *layout))
+    return touch._replace(is_whole=False, picked=picked)
+
+
+def _picked(
+    pick: Callable[[Array], Array], address: int, shape: Sequence[int], strides: Sequence[int]
+) -> Extents | None:
+    addresses = np.array(address)
+    for count, stride in zip(shape[:-1], strides[:-1], strict=True):
+        addresses = addresses[..., None] + np.arange(count) * stride
+    starts = np.ravel(pick(addresses))
+    return Extents.joined(starts, starts + shape[-1]) if len(starts) else None
 
 
 def of_launch(whole: Footprint, prologue: Footprint, left_out: Container[Place]) -> Touches:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 
 from cute_utils.checker.findings import Finding, files_and_lines
@@ -37,7 +38,11 @@ def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
         places = [later.place, earlier.place, clash.later_job.place, clash.earlier_job.place]
         lines = files_and_lines(filter(None, places))
         message = f"{what}\n  {_reason(clash)}"
-        findings.setdefault(lines, Finding("race", message, lines, count_is_exact=False))
+        finding = Finding("race", message, lines, count_is_exact=False)
+        if unknown := _unknown(clash):
+            report.add_undecided(finding, unknown)
+        else:
+            findings.setdefault(lines, finding)
     report.findings += findings.values()
     report.remarks += notes.values()
     return report
@@ -119,24 +124,36 @@ def _reason_for_early(clash: LaunchClash) -> str:
     return "\n  ".join(lines)
 
 
+def _is_set_up(clash: LaunchClash) -> bool:
+    """Whether the earlier work is on the default stream, and is not one of the user's kernels."""
+    job = clash.earlier_job
+    is_stock = clash.earlier.use.place.file.startswith(tuple(sys.modules["cutlass"].__path__))
+    return job.stream == DEFAULT_STREAM and (job.engine is not Engine.SIMULATED_KERNEL or is_stock)
+
+
+def _unknown(clash: LaunchClash) -> str:
+    """What would have to be known to say whether a clash is a race, or "" if nothing."""
+    if clash.later_job.name == AS_ARRAY:
+        return "whether this array is used before the host has waited."
+    if clash.shares_a_flag:
+        return "whether a flag orders these two kernels, which share one."
+    if not (clash.is_reused or clash.earlier.is_known):
+        return "which elements an operator picked, since that was many operators ago."
+    return ""
+
+
 def _doubt(work: Work, clash: LaunchClash) -> str:
-    """Why a clash is not surely a race, or "" if it is."""
+    """Why a clash gets only a note, or "" if it does not."""
     later = clash.later_job
     earlier = clash.earlier_job
     if later.call is not earlier.call:
         return "It is one unless an event, a wait or other work came between the two calls."
-    if later.name == AS_ARRAY:
-        return "It is one if the array is used before the host has waited."
-    if clash.shares_a_flag:
-        return "The two kernels share a flag. Whether that orders them is not checked."
-    if not clash.is_reused and not (clash.earlier.is_whole and clash.later.touch.is_whole):
-        return "Nothing orders the two, but it is not known which elements the operator touches."
     if clash.later.touch.is_early:
         if earlier.engine is Engine.OPERATOR and later.conduct.waits:
             return (
                 "It may run before griddepcontrol.wait. That operator does not start the next "
                 "kernel early, but another kernel in its place might."
             )
-    elif earlier.stream == DEFAULT_STREAM and earlier.number <= work.before_compile:
+    elif _is_set_up(clash) and earlier.number <= work.before_compile:
         return "Their streams are not ordered. Only the time of a cute.compile lies between them."
     return ""

@@ -14,7 +14,7 @@ was written for a GPU: it gives PyTorch a back end for CUDA whose memory is the 
 | `queries` | the rest of `torch.cuda` |
 | `compiling` | `torch.compile` |
 | `pointers` | the memory behind `data_ptr()` |
-| `accesses` | the memory that an operator reads and writes |
+| `accesses`, `picks` | the memory that an operator reads and writes |
 | `empties`, `spoiling` | junk in new tensors, and what operators make of it |
 
 Those modules import PyTorch, so they are loaded only once the program has imported it. Each of the

@@ -12,11 +12,12 @@ import torch
 from cute_utils.host.work import AS_ARRAY, Operand
 from cute_utils.launches import lifetimes, streams
 from cute_utils.launches.patching import set_attributes
-from cute_utils.launches.pytorch import storages
-from cute_utils.launches.pytorch.operands import Schema, tensors_in
+from cute_utils.launches.pinned import PinnedArray
+from cute_utils.launches.pytorch import picks, storages
+from cute_utils.launches.pytorch.operands import Schema, tensors_in, with_tensors
 
 
-def _operand(tensor: Any, is_whole: bool) -> Operand:
+def _operand(tensor: Any, pick: Callable[[Any], Any] | None = None) -> Operand:
     width = tensor.element_size()
     storage = tensor.untyped_storage()
     shape = tuple(tensor.shape)
@@ -26,8 +27,12 @@ def _operand(tensor: Any, is_whole: bool) -> Operand:
         (*(stride * width for stride in tensor.stride()), 1),
         lifetimes.of(storage),
         f"a {shape} tensor",
-        is_whole,
+        pick,
     )
+
+
+def _copy_on_cpu(value: Any) -> Any:
+    return with_tensors(lambda tensor: storages.Twins().of(tensor).clone(), value)
 
 
 def _is_within_the_cards_reach(tensor: Any) -> bool:
@@ -39,10 +44,12 @@ def of_operator(
 ) -> tuple[list[Operand], list[Operand]]:
     """What a call reads, and what it writes, of the card's memory and of pinned memory."""
     reads = []
-    writes = [_operand(tensor, is_whole=True) for tensor in tensors_in(results)]
+    writes = [_operand(tensor) for tensor in tensors_in(results)]
     for name, value in operands.items():
         for tensor in filter(_is_within_the_cards_reach, tensors_in(value)):
-            operand = _operand(tensor, is_whole=name != schema.picked_from)
+            is_picked_from = name == picks.PARAMETER and schema.name in picks.OPERATORS
+            pick = picks.picker(schema.name, operands, _copy_on_cpu) if is_picked_from else None
+            operand = _operand(tensor, pick)
             if name in schema.written:
                 writes.append(operand)
             if name not in schema.overwritten:
@@ -59,21 +66,26 @@ def tell_of_host(name: str, schema: Schema, operands: dict[str, Any]) -> None:
 
 
 def install(undo: contextlib.ExitStack) -> None:
-    """Hear of the two ways to read pinned memory that are no operators."""
+    """Hear of the ways to use pinned memory that are no operators."""
 
     def telling(name: str) -> Callable[..., Any]:
         stock = getattr(torch.Tensor, name)
 
         @functools.wraps(stock)
         def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:
-            if tensor.is_cpu and storages.is_pinned(tensor) and _is_the_programs_own():
-                whole = [_operand(tensor, is_whole=True)]
-                streams.access_on_host(name, whole, whole if name == AS_ARRAY else [])
-            return stock(tensor, *args, **kwargs)
+            result = stock(tensor, *args, **kwargs)
+            if not (tensor.is_cpu and storages.is_pinned(tensor) and _is_the_programs_own()):
+                return result
+            if name == "numpy":
+                return result.view(PinnedArray)
+            whole = [_operand(tensor)]
+            streams.access_on_host(name, whole, whole if name == AS_ARRAY else [])
+            return result
 
         return method
 
-    set_attributes(torch.Tensor, {name: telling(name) for name in ("tolist", AS_ARRAY)}, undo)
+    names = "tolist", "numpy", AS_ARRAY
+    set_attributes(torch.Tensor, {name: telling(name) for name in names}, undo)
 
 
 def _is_the_programs_own() -> bool:

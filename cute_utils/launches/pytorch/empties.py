@@ -23,10 +23,10 @@ from cute_utils.host import driver, unwritten
 from cute_utils.launches import hardware
 from cute_utils.launches.patching import set_attributes
 
-#: With an older PyTorch, a kernel that is replaced cannot be called.
-IS_POSSIBLE = hasattr(torch.library, "get_kernel")
 #: The dispatch keys that come after ours.
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+_CPU = torch.device("cpu")
+_QUANTIZED = torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4
 
 
 class _Following(threading.local):
@@ -47,8 +47,21 @@ def paused() -> Iterator[None]:
         following.is_paused = False
 
 
-def _allocate(stock: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    tensor = stock.call_boxed(keys, *args, **kwargs)
+@functools.cache
+def _keys_for(device_type: str, layout: Any, is_quantized: bool) -> Any:
+    """Where the kernel that ours replaces would send a call."""
+    if layout in (None, torch.strided):
+        kind = "Quantized" if is_quantized else ""
+    else:
+        kind = {torch.sparse_coo: "Sparse", torch._mkldnn: "Mkldnn"}.get(layout, "SparseCsr")
+    name = kind + torch._C._dispatch_key_for_device(device_type)
+    return torch._C.DispatchKeySet(torch._C._dispatch_key_parse(name))
+
+
+def _allocate(operator: Any, _keys: Any, /, *args: Any, **kwargs: Any) -> Any:
+    device = kwargs.get("device") or _CPU
+    keys = _keys_for(device.type, kwargs.get("layout"), kwargs.get("dtype") in _QUANTIZED)
+    tensor = operator.redispatch(keys, *args, **kwargs)
     seed = unwritten.JUNK_SEED.get()
     if seed is None or following.is_paused or not (_gets_junk(tensor) and tensor.numel()):
         return tensor
@@ -148,10 +161,11 @@ def register(kernels: Mapping[Any, functools.partial[Any]], undo: contextlib.Exi
 
 def install(undo: contextlib.ExitStack) -> None:
     """Fill what any thread allocates from now on."""
-    if IS_POSSIBLE:
-        operators = torch.ops.aten.empty.memory_format, torch.ops.aten.empty_strided.default
-        stock = {each: torch.library.get_kernel(each, "BackendSelect") for each in operators}
-        kernels = {each: functools.partial(_allocate, stock[each]) for each in operators}
-        resize = torch.ops.aten.resize_.default
-        register(kernels | {resize: functools.partial(_resize, resize)}, undo)
-        set_attributes(torch.UntypedStorage, {"resize_": resize_storage}, undo)
+    aten = torch.ops.aten
+    ours = {
+        aten.empty.memory_format: _allocate,
+        aten.empty_strided.default: _allocate,
+        aten.resize_.default: _resize,
+    }
+    register({each: functools.partial(kernel, each) for each, kernel in ours.items()}, undo)
+    set_attributes(torch.UntypedStorage, {"resize_": resize_storage}, undo)

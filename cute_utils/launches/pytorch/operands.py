@@ -25,8 +25,6 @@ _MAY_BE_ON_THE_CPU = {
 _OVERWRITING = """
     copy_ fill_ zero_ bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_
 """.split()
-#: The starts of their names.
-_PICKING = tuple("index _index _unsafe gather scatter take put masked embedding".split())
 
 
 class Schema:
@@ -45,8 +43,6 @@ class Schema:
         self.overwritten = list(self.outputs)
         if self.name in _OVERWRITING:
             self.overwritten.append("self")
-        #: The parameter of which indices or a mask pick some elements, if there is one.
-        self.picked_from = self.parameters[0] if self.name.startswith(_PICKING) else None
         #: For each result, the parameter that is handed back there, or None for a new value.
         self.handed_back = [_aliased_by(result, written) for result in declared.returns]
         #: The parameters that are one tensor each.

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import traceback
 from collections.abc import Callable, Iterator
 from numbers import Number
 from typing import Any
@@ -23,7 +24,7 @@ from numpy.lib.stride_tricks import as_strided
 from cute_utils import frames
 from cute_utils.host import unwritten
 from cute_utils.launches import hardware
-from cute_utils.launches.pytorch import empties
+from cute_utils.launches.pytorch import empties, picks
 from cute_utils.launches.pytorch.operands import (
     Schema,
     aten_operator,
@@ -158,8 +159,9 @@ def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any])
 
 def _too_large_to_copy(schema: Schema, operands: Operands) -> str | None:
     """The parameter, if any, that is a very large tensor of which only some elements are used."""
-    sizes = [_span(tensor)[1] for tensor in tensors_in(operands.get(schema.picked_from or ""))]
-    return schema.picked_from if max(sizes, default=0) > unwritten.MOST_BYTES else None
+    if schema.name not in picks.OPERATORS:
+        return None
+    return picks.PARAMETER if _span(operands[picks.PARAMETER])[1] > unwritten.MOST_BYTES else None
 
 
 def _outputs(results: Any, operands: Operands, changed: list[str]) -> list[Any]:
@@ -249,8 +251,14 @@ def _record_spoilt(result: Any, tried: list[Any], source: unwritten.AllocatingCa
 
 def _tell_of_use(source: unwritten.AllocatingCall) -> None:
     listener = unwritten.HOST_USES.get()
-    if listener is not None:
+    if listener is not None and not _is_printing():
         listener(frames.users_line(), source)
+
+
+def _is_printing() -> bool:
+    """Whether PyTorch is making text of a tensor. To look at junk does no harm."""
+    stack = traceback.walk_stack(None)
+    return any(frame.f_globals.get("__name__") == "torch._tensor_str" for frame, _ in stack)
 
 
 @functools.cache
@@ -267,5 +275,4 @@ def _operators() -> list[Any]:
 
 def install(undo: contextlib.ExitStack) -> None:
     """Follow the operators that any thread calls from now on."""
-    if empties.IS_POSSIBLE:
-        empties.register({each: functools.partial(_kernel, each) for each in _operators()}, undo)
+    empties.register({each: functools.partial(_kernel, each) for each in _operators()}, undo)

@@ -10,6 +10,7 @@ from cuda.bindings.driver import CUstream
 from cutlass.cute.runtime import from_dlpack
 
 import cute_utils as cu
+from cute_utils.checker.program import pending
 from cute_utils.launches import hardware, streams
 from tests.checker.program import kernels
 from tests.checker.program.kernels import OTHER, SIDE, SIZE, lines, named, ones, run
@@ -47,7 +48,7 @@ def test_views_that_interleave_race_only_where_they_share_elements(start, races)
 
 @pytest.mark.parametrize("reads", [False, True])
 def test_item_of_a_cpu_tensor_waits_for_the_current_stream(reads):
-    torch = pytest.importorskip("torch", minversion="2.9", exc_type=ImportError)
+    torch = pytest.importorskip("torch", exc_type=ImportError)
     x, middle, out = torch.ones(3, SIZE)
     with cu.check(raises=False) as report:
         run(x, middle)
@@ -65,13 +66,26 @@ def test_atomics_on_two_streams_do_not_race():
     assert total[0] == 1 + 2 * SIZE
 
 
-def test_kernels_that_share_a_flag_get_a_note():
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize(("ignore", "verdict"), [((), "could not check"), ("race", "clean")])
+def test_kernels_that_share_a_flag_are_undecided(ignore, verdict):
     flag = np.zeros(1, np.int32)
     (data,) = ones()
-    with cu.check() as report:
+    with cu.check(raises=False, ignore=ignore) as report:
         run(flag, data, True, SIDE, kernel=kernels.hand_over)
         run(flag, data, False, OTHER, kernel=kernels.hand_over)
-    assert "share a flag" in str(report)
+    assert report.verdict == verdict
+    assert ("whether a flag orders" in str(report)) != bool(report.ignored)
+
+
+def test_what_has_been_forgotten_is_not_called_clean(monkeypatch):
+    monkeypatch.setattr(pending, "MOST_ALLOCATIONS", 4)
+    x, *outs = ones(8)
+    with pytest.raises(cu.CheckError, match="synchronize now and then"), cu.check():
+        add_one = kernels.compiled(x, x)
+        for out in outs:
+            add_one(x, out, SIDE)
+        add_one(outs[0], np.ones_like(x), OTHER)
 
 
 def test_freed_memory_is_forgotten_and_no_array_is_kept_alive():

@@ -119,6 +119,18 @@ def test_set_up_that_comes_before_a_compile_gets_only_a_note():
     assert "Only the time of a cute.compile" in str(report)
 
 
+@pytest.mark.parametrize("is_stock", [False, True])
+def test_a_compile_excuses_no_kernel_of_the_users(is_stock, tensors):
+    x, middle, out = tensors
+    with cu.check(raises=False) as report:
+        if is_stock:
+            cute.testing.convert(*(from_dlpack(t, 16).mark_layout_dynamic() for t in (x, middle)))
+        else:
+            run(x, middle)
+        kernels.compiled(x, out)(middle, out, torch.cuda.Stream().cuda_stream)
+    assert bool(report.findings) != is_stock
+
+
 @pytest.mark.parametrize(("column", "races"), [(1, False), (0, True)])
 def test_an_operator_touches_only_the_elements_of_its_view(column, races, tensors):
     with cu.check(raises=False) as report:
@@ -129,41 +141,47 @@ def test_an_operator_touches_only_the_elements_of_its_view(column, races, tensor
     assert bool(report.findings) == races
 
 
-def test_an_operator_that_picks_elements_gets_only_a_note(tensors):
+def mask_of(index):
+    return torch.arange(SIZE, device="cuda") == index
+
+
+PICKING = {
+    "index": lambda t, i: t[i],
+    "a mask": lambda t, i: t[mask_of(i)],
+    "a matrix's index": lambda t, i: t.view(-1, 2).T[:, i // 2],
+    "index_select": lambda t, i: t.index_select(0, i),
+    "embedding": lambda t, i: torch.nn.functional.embedding(i, t[:, None]),
+    "gather": lambda t, i: t.gather(0, i),
+    "take": lambda t, i: t.take(i),
+    "masked_select": lambda t, i: t.masked_select(mask_of(i)),
+    "index_put_": lambda t, i: t.index_put_((i,), i.float()),
+    "index_add_": lambda t, i: t.index_add_(0, i, i.float()),
+    "scatter_": lambda t, i: t.scatter_(0, i, 2.0),
+    "put_": lambda t, i: t.put_(i, i.float()),
+}
+
+
+@pytest.mark.parametrize("index", [SIZE // 2 - 1, SIZE // 2])
+@pytest.mark.parametrize("name", PICKING)
+def test_an_operator_touches_only_the_elements_that_it_picks(name, index, tensors):
     x, _, out = tensors
-    with cu.check() as report:
+    with cu.check(raises=False) as report:
         run(x, out, stream=torch.cuda.Stream(), block=SIZE // 2)
-        out[torch.tensor([SIZE - 1], device="cuda")]
-    assert "not known which elements" in str(report)
+        PICKING[name](out, torch.tensor([index], device="cuda"))
+    assert report.verdict == ("findings" if index < SIZE // 2 else "clean")
 
 
-@pytest.mark.parametrize("waits", [False, True])
-def test_the_host_must_wait_before_it_reads_pinned_memory(waits, tensors):
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize(("later", "verdict"), [(0, "findings"), (100, "could not check")])
+def test_an_operators_indices_are_remembered_for_a_while(later, verdict, tensors):
     x, _, out = tensors
-    pinned = torch.zeros(SIZE).pin_memory()
+    index = torch.tensor([0], device="cuda")
     with cu.check(raises=False) as report:
-        run(x, out)
-        pinned.copy_(out, non_blocking=True)  # at: sent
-        if waits:
-            torch.cuda.synchronize()
-        pinned.sum()  # at: summed
-    assert bool(report.findings) != waits
-    assert waits or named(report, "race") == lines("sent", "summed")
-
-
-@pytest.mark.parametrize("waits", [False, True])
-def test_tolist_reads_pinned_memory_and_an_array_may(waits, tensors):
-    pinned = torch.zeros(SIZE).pin_memory()
-    with cu.check(raises=False) as report:
-        run(*tensors[:2])
-        pinned.copy_(tensors[1], non_blocking=True)  # at: posted
-        if waits:
-            torch.cuda.synchronize()
-        pinned.tolist()  # at: listed
-        pinned.numpy()
-    assert bool(report.findings) != waits
-    assert waits or named(report, "race") == lines("posted", "listed")
-    assert ("if the array is used before" in str(report)) != waits
+        for _ in range(1 + later):
+            out.index_fill_(0, index, 1)
+            index.fill_(SIZE - 1)
+        run(x, out, stream=torch.cuda.Stream(), block=SIZE // 2)
+    assert report.verdict == verdict
 
 
 @pytest.mark.parametrize("waits", [False, True])

@@ -9,7 +9,7 @@ from cute_utils.simulator import Simulator
 from tests.checker.program import kernels
 from tests.checker.program.kernels import SIZE, lines, named, run
 
-torch = pytest.importorskip("torch", minversion="2.9", exc_type=ImportError)
+torch = pytest.importorskip("torch", exc_type=ImportError)
 F = torch.nn.functional
 HALF = SIZE // 2
 
@@ -223,14 +223,15 @@ def test_blocks_that_were_left_out_leave_nothing_unwritten():
     assert not report.findings and not report.not_covered
 
 
-def test_a_number_that_the_host_takes_from_unwritten_memory_gets_a_note(add_one, device):
-    with cu.check() as report:
+def test_a_number_that_the_host_takes_from_unwritten_memory_is_found(add_one, device):
+    with cu.check(raises=False) as report:
         add_one(*torch.ones(2, SIZE, device=device))
-        half_set = first_half_set(torch.empty(SIZE, device=device))
+        half_set = first_half_set(torch.empty(SIZE, device=device))  # at: half
         half_set[:HALF].sum().item()
-        assert not report.remarks
-        half_set.sum().item()
-    assert "depends on memory which nobody has written" in report.remarks[0]
+        repr(half_set)
+        assert not report.findings
+        half_set.sum().item()  # at: item
+    assert named(report, "uninitialised") == lines("half", "item")
 
 
 @pytest.mark.parametrize("filled", [0, HALF, SIZE])
@@ -303,6 +304,19 @@ def test_in_plain_simulation_new_memory_holds_junk_that_the_seed_chooses(dtype, 
     assert not (first.double().abs() < 32).any()
     assert torch.equal(first.view(torch.uint8), again.view(torch.uint8))
     assert not torch.equal(first.view(torch.uint8), other.view(torch.uint8))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"layout": "sparse_coo"}, {"layout": "_mkldnn"}, {"dtype": "quint8"}, {"device": "meta"}],
+    ids=str,
+)
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_tensors_of_other_kinds_are_made_as_usual(options):
+    options = {name: getattr(torch, value, value) for name, value in options.items()}
+    with cu.simulate():
+        made = torch.empty(2, 2, **options)
+    assert all(str(getattr(made, name)) == str(value) for name, value in options.items())
 
 
 def test_following_operators_changes_no_result():

@@ -1,0 +1,85 @@
+"""The host's own use of pinned memory, while a stream copies to or from it."""
+
+import numpy as np
+import pytest
+
+import cute_utils as cu
+from tests.checker.program.kernels import SIZE, lines, named, run
+
+torch = pytest.importorskip("torch", exc_type=ImportError)
+pytestmark = pytest.mark.usefixtures("card")
+HALF = SIZE // 2
+
+
+@pytest.fixture
+def pinned(card):
+    return torch.zeros(SIZE).pin_memory()
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("read", ["sum", "tolist"])
+def test_the_host_must_wait_before_it_reads(read, waits, pinned, tensors):
+    x, _, out = tensors
+    with cu.check(raises=False) as report:
+        run(x, out)
+        pinned.copy_(out, non_blocking=True)  # at: sent
+        if waits:
+            torch.cuda.synchronize()
+        getattr(pinned, read)()  # at: read
+    assert bool(report.findings) != waits
+    assert waits or named(report, "race") == lines("sent", "read")
+
+
+READS = {
+    "an element": lambda a: a[0],
+    "a reversed view's": lambda a: a[::-1][-1],
+    "chosen elements": lambda a: a[[1, 2]],
+    "a loop": lambda a: [*a],
+    "arithmetic": lambda a: a.reshape(2, -1) + 1,
+    "a reduction": lambda a: a.max(),
+    "a function": lambda a: np.concatenate([np.transpose(a), [1]]),
+    "a copy": lambda a: a.astype(int),
+    "tolist": lambda a: a.tolist(),
+}
+WRITES = {
+    "an element": lambda a: a.__setitem__(0, 1),
+    "a slice": lambda a: a[:HALF].__setitem__(..., 1),
+    "in place": lambda a: a.__iadd__(1),
+    "fill": lambda a: a.fill(1),
+    "copyto": lambda a: np.copyto(a, 1),
+}
+HARMLESS = {
+    "views": lambda a: np.reshape(a[:HALF], (2, -1)).T,
+    "its shape": lambda a: (np.shape(a), np.zeros_like(a), len(a)),
+    "the other half": lambda a: (a[HALF], a[[-1]], a[HALF:].sum(), a.__setitem__(-1, 1)),
+}
+USES = {"reads": READS, "writes": WRITES, "leaves": HARMLESS}
+
+
+@pytest.mark.parametrize("to_card", [False, True])
+@pytest.mark.parametrize(("verb", "name"), [(verb, name) for verb in USES for name in USES[verb]])
+def test_an_array_over_pinned_memory_is_watched(verb, name, to_card, pinned, tensors):
+    array = pinned.numpy()
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        source, target = (pinned, tensors[2])[:: 1 if to_card else -1]
+        target[:HALF].copy_(source[:HALF], non_blocking=True)
+        USES[verb][name](array)
+        found = bool(report.findings)
+        torch.cuda.synchronize()
+    assert found == (verb == "writes" or (verb == "reads" and not to_card))
+
+
+@pytest.mark.parametrize("name", READS)
+def test_such_an_array_gives_what_a_plain_one_does(name, pinned):
+    pinned.copy_(torch.arange(SIZE))
+    found, expected = READS[name](pinned.numpy()), READS[name](np.arange(SIZE, dtype=np.float32))
+    assert type(found) is type(expected)
+    np.testing.assert_array_equal(found, expected)
+
+
+def test_a_plain_array_that_is_taken_during_a_copy_is_undecided(pinned, tensors):
+    with pytest.raises(cu.CheckError, match="whether this array is used before"), cu.check():
+        run(*tensors[:2])
+        pinned.copy_(tensors[1], non_blocking=True)
+        np.asarray(pinned)
