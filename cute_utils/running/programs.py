@@ -7,6 +7,8 @@ from __future__ import annotations
 
 import threading
 
+import cutlass
+
 from cute_utils import frames
 from cute_utils.checker import Finding, Report
 from cute_utils.checker.program import touches, wording
@@ -78,6 +80,8 @@ class ProgramChecker:
                 name = span.name_at(touch.extents.start - span.base)
                 located.append(Located(touch, lifetime, name))
         job = Job(work.name, work.stream, work.number, work.engine, place, conduct, self._call)
+        files = {each.touch.use.place.file for each in located}
+        job.is_users_kernel = not all(file.startswith(tuple(cutlass.__path__)) for file in files)
         return self._add(work, job, located)
 
     def add_other(self, work: Work) -> None:

@@ -45,6 +45,8 @@ class Job:
     conduct: Conduct
     #: On a card: the call that made it. What the program did between two calls is not known there.
     call: object
+    #: False for an operator, a copy, and a kernel of the DSL's own such as `testing.convert`.
+    is_users_kernel: bool = False
 
 
 class Located(NamedTuple):

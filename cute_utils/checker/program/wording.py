@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 
 from cute_utils.checker.findings import Finding, files_and_lines
@@ -13,6 +12,7 @@ from cute_utils.host.work import AS_ARRAY, DEFAULT_STREAM, HOST, Engine, Work
 
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
 _REUSED = "That tensor has been freed, and PyTorch may have given its memory to this one."
+_ONLY_A_COMPILE = "Their streams are not ordered. Only the time of a cute.compile is between them."
 _IN_ONE_POOL = (
     "That is another tensor, but one was freed before the other was made in the same graph pool, "
     "so PyTorch may have given them the same memory."
@@ -124,13 +124,6 @@ def _reason_for_early(clash: LaunchClash) -> str:
     return "\n  ".join(lines)
 
 
-def _is_set_up(clash: LaunchClash) -> bool:
-    """Whether the earlier work is on the default stream, and is not one of the user's kernels."""
-    job = clash.earlier_job
-    is_stock = clash.earlier.use.place.file.startswith(tuple(sys.modules["cutlass"].__path__))
-    return job.stream == DEFAULT_STREAM and (job.engine is not Engine.SIMULATED_KERNEL or is_stock)
-
-
 def _unknown(clash: LaunchClash) -> str:
     """What would have to be known to say whether a clash is a race, or "" if nothing."""
     if clash.later_job.name == AS_ARRAY:
@@ -154,6 +147,6 @@ def _doubt(work: Work, clash: LaunchClash) -> str:
                 "It may run before griddepcontrol.wait. That operator does not start the next "
                 "kernel early, but another kernel in its place might."
             )
-    elif _is_set_up(clash) and earlier.number <= work.before_compile:
-        return "Their streams are not ordered. Only the time of a cute.compile lies between them."
+    elif earlier.stream == DEFAULT_STREAM and earlier.number <= work.before_compile:
+        return "" if earlier.is_users_kernel else _ONLY_A_COMPILE
     return ""

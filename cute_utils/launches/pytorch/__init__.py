@@ -5,7 +5,7 @@ was written for a GPU: it gives PyTorch a back end for CUDA whose memory is the 
 
 | module | its job |
 | --- | --- |
-| `native`, `allocators`, `guard`, `backend` | the C++ objects that PyTorch's core asks of a back end |
+| `native`, `allocators`, `guard`, `backend` | the C++ objects of a back end |
 | `storages` | the card's memory, and the CPU twins of CUDA tensors |
 | `pools` | which tensors PyTorch's allocator may give the same memory |
 | `operators`, `operands`, `variants`, `composites` | a CUDA kernel for each operator |

@@ -2,8 +2,8 @@
 
 A back end gives PyTorch a few C++ objects, such as an allocator. Such an object is the address of a
 table of its methods. Ours copy the table of one of PyTorch's own classes, and replace some entries
-with the functions below, which the DSL's LLVM compiles. But for `new_stream` they never call Python,
-so any thread may use them at any time. For that reason nothing that is made here is ever freed.
+with the functions below, which the DSL's LLVM compiles. Those that PyTorch may call at any time, in
+any thread, never call Python. For that reason too, nothing that is made here is ever freed.
 """
 
 from __future__ import annotations

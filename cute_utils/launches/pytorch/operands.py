@@ -23,7 +23,8 @@ _MAY_BE_ON_THE_CPU = {
     **{f"_foreach_{name}": ("scalars",) for name in ("addcmul", "addcmul_", "addcdiv", "addcdiv_")},
 }
 _OVERWRITING = """
-    copy_ fill_ zero_ bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_
+    copy_ fill_ zero_
+    bernoulli_ cauchy_ exponential_ geometric_ log_normal_ normal_ random_ uniform_
 """.split()
 
 

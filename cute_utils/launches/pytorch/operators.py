@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -145,6 +146,8 @@ def _capture(operator: Any, operands: Operands, captured: streams.Stream) -> Any
     if len(schema.handed_back) and all(schema.handed_back) and not schema.outputs:
         results = None if len(schema.handed_back) == 1 else (None,) * len(schema.handed_back)
     else:
+        with torch._C._EnableTorchFunction():  # PyTorch 2.7 cannot import this without
+            importlib.import_module("torch._dynamo")  # which meta kernels use
         on_meta = with_tensors(lambda tensor: _blank_like(tensor, _META), operands)
         on_meta.pop("generator", None)
         try:

@@ -7,16 +7,16 @@ simulated card does not reuse addresses so, but the tensor's `Lifetime` says wha
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import itertools
 import weakref
 from collections.abc import Hashable
 from typing import Any
 
-import torch
-
 from cute_utils.host.work import Lifetime, Pool
 from cute_utils.launches import lifetimes, streams
+from cute_utils.launches.pytorch import native
 
 #: PyTorch keeps the blocks of up to this many bytes apart from the larger ones.
 _LARGEST_SMALL_BLOCK = 1 << 20
@@ -46,8 +46,10 @@ class _GraphsPool(Pool):
 
 
 def _has_tensors(storage: Any) -> bool:
-    """The first of a storage's users is its own Python object."""
-    return storage is not None and torch._C._storage_Use_Count(storage._cdata) > 1
+    """A `c10::StorageImpl` counts its users after its first word. One is its Python object."""
+    if storage is None:
+        return False
+    return ctypes.c_uint32.from_address(storage._cdata + native.WORD).value > 1
 
 
 _graphs_pools = weakref.WeakValueDictionary[Hashable, _GraphsPool]()
