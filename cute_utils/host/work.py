@@ -58,6 +58,8 @@ class Lifetime:
     def __init__(self, start: int) -> None:
         self.start = start
         self.is_freed = False
+        #: Whether the host has its raw address, and so may use it unseen.
+        self.is_open_to_host = False
         #: Where it is from, if it is a tensor on the simulated card.
         self.pool: Pool | None = None
         #: The checker keeps its uses here, by keys that tell the streams and the ways apart.

@@ -31,6 +31,10 @@ NOT_SEEN_ON_A_CARD = (
     "What an operator gives counts as written, and so does a new tensor of over "
     f"{unwritten.MOST_BYTES >> 20} MiB."
 )
+_OPEN_TO_HOST = (
+    "The host's own accesses to memory from cudaMallocHost and its like are not seen, so races with "
+    "those are not checked. Those to a pinned tensor of PyTorch's are."
+)
 _FORGOTTEN = (
     f"races with early work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
     "host. Only the latest of them are remembered, so synchronize now and then."
@@ -106,6 +110,8 @@ class ProgramChecker:
                 report.findings.append(wording.overwritten(read, job, write))
             if self._pending.may_have_missed(work):
                 report.not_covered.append(_FORGOTTEN)
+        if any(each.lifetime.is_open_to_host for each in located):
+            report.remarks.append(_OPEN_TO_HOST)
         return report
 
 

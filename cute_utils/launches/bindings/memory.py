@@ -47,6 +47,7 @@ def _allocate(function: str, memory: MemoryKind, size: int, flags: object = None
     address: int = data.ctypes.data
     name = f"the memory from {function}({size})"
     _by_address[address] = Given(name, address, (size,), (8,), 8, False, data, memory)
+    lifetimes.of(data).is_open_to_host = memory is not MemoryKind.CUDA
     seed = unwritten.JUNK_SEED.get()
     if seed is not None:
         source = unwritten.AllocatingCall(function, *frames.users_line())

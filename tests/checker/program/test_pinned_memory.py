@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from cuda.bindings import runtime
 
 import cute_utils as cu
 from tests.checker.program.kernels import SIZE, lines, named, run
@@ -83,3 +84,13 @@ def test_a_plain_array_that_is_taken_during_a_copy_is_undecided(pinned, tensors)
         run(*tensors[:2])
         pinned.copy_(tensors[1], non_blocking=True)
         np.asarray(pinned)
+
+
+@pytest.mark.parametrize("allocate", ["cudaMalloc", "cudaMallocHost"])
+def test_the_report_says_that_a_raw_address_is_not_watched(allocate, tensors):
+    with cu.check() as report:
+        run(*tensors[:2])
+        address = getattr(runtime, allocate)(4)[1]
+        kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
+        runtime.cudaMemcpyAsync(address, tensors[1].data_ptr(), 4, kind, 0)
+    assert ("own accesses to memory from" in str(report)) == (allocate == "cudaMallocHost")
