@@ -32,8 +32,8 @@ NOT_SEEN_ON_A_CARD = (
     f"{unwritten.MOST_BYTES >> 20} MiB."
 )
 _OPEN_TO_HOST = (
-    "The host's own accesses to memory from cudaMallocHost and its like are not seen, so races with "
-    "those are not checked. Those to a pinned tensor of PyTorch's are."
+    "The host's own accesses to memory from cudaMallocHost and its like are not seen, so races "
+    "with those are not checked. Those to a pinned tensor of PyTorch's are."
 )
 _FORGOTTEN = (
     f"races with early work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
