@@ -4,6 +4,7 @@ import sys
 from types import FrameType
 
 _LIBRARIES = frozenset(("cute_utils", "cutlass", "contextlib", "typing_extensions", "warnings"))
+_HELPERS = frozenset(("torch", "numpy", "copy"))
 
 
 def is_users(frame: FrameType) -> bool:
@@ -13,12 +14,12 @@ def is_users(frame: FrameType) -> bool:
 
 
 def users_line(start: FrameType | None = None) -> tuple[str, int]:
-    """The file and the line of the innermost call that is the user's, and not PyTorch's.
+    """The file and the line of the innermost call that is the user's, and not PyTorch's or NumPy's.
 
     The search goes outwards from `start`, or else from the caller.
     """
     frame = start or sys._getframe(1)
-    while frame.f_back is not None and not (is_users(frame) and _package(frame) != "torch"):
+    while frame.f_back is not None and not (is_users(frame) and _package(frame) not in _HELPERS):
         frame = frame.f_back
     return frame.f_code.co_filename, frame.f_lineno
 

@@ -62,6 +62,8 @@ class AllocatingCall(NamedTuple):
 
 #: Is told each line at which the host takes a number that depends on unwritten bytes.
 HOST_USES = Setting[Callable[[tuple[str, int], AllocatingCall], None]]("uses by the host")
+#: Is told each line at which it takes such bytes as an array or a list, which it may never use.
+HAND_OVERS = Setting[Callable[[tuple[str, int], AllocatingCall], None]]("hand-overs")
 
 
 class _Page(NamedTuple):

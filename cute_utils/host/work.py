@@ -17,13 +17,18 @@ Clock = dict[int, int]
 #: The handle of the default stream, and the one that stands for the host in its own accesses.
 DEFAULT_STREAM = 0
 HOST = -1
-#: The name of the work with which the host takes pinned memory as a plain array, to use unseen.
-AS_ARRAY = "__array__"
+#: The name of the work with which the host takes pinned memory as an array, to use when it likes.
+AS_ARRAY = "numpy"
 
 
 def covers(clock: Clock, other: Clock) -> bool:
     """Whether a clock has all the work that another has."""
     return all(number <= clock.get(stream, 0) for stream, number in other.items())
+
+
+def joined(clock: Clock, other: Clock) -> Clock:
+    """A clock with the work of both."""
+    return clock | {stream: n for stream, n in other.items() if n > clock.get(stream, 0)}
 
 
 class LastUse(NamedTuple):
@@ -58,7 +63,7 @@ class Lifetime:
     def __init__(self, start: int) -> None:
         self.start = start
         self.is_freed = False
-        #: Whether the host has its raw address, and so may use it unseen.
+        #: Whether the host has its raw address or an array over it, and so may use it unseen.
         self.is_open_to_host = False
         #: Where it is from, if it is a tensor on the simulated card.
         self.pool: Pool | None = None

@@ -107,9 +107,8 @@ class HostCall:
         """If the launch's stream is being captured, it goes into that stream's graph instead."""
         stream = streams.with_handle(launch.stream)
         if stream.graph is not None:
-            start, trigger = map(
-                stream.graph.handle_in_replays, (launch.start_event, launch.trigger_event)
-            )
+            start = stream.graph.handle_in_replays(stream, launch.start_event)
+            trigger = stream.graph.handle_in_replays(stream, launch.trigger_event)
             captured = launch._replace(start_event=start, trigger_event=trigger)
             stream.graph.add(stream, self._as_step(captured))
         return stream.graph is None

@@ -46,6 +46,8 @@ class PinnedArray(np.ndarray[Any, Any]):
         result = function(*_plain(args), **_plain(kwargs))
         if _is_view(result, self) and "out" not in kwargs:
             return result.view(PinnedArray)
+        if isinstance(result, list) and any(_is_view(each, self) for each in result):  # a split
+            return [each.view(PinnedArray) for each in result]
         if function.__name__ not in _READ_NOTHING:
             first = int(function.__name__ in _WRITE_THE_FIRST)
             written = _pinned_in([args[:first], kwargs.get("out")])

@@ -1,4 +1,4 @@
-"""The streams, events, graphs and clock of the simulated card.
+"""The streams, events and clock of the simulated card.
 
 The simulator does each piece of a stream's work as soon as it is submitted. This module keeps the
 order that a card would have guaranteed, which is weaker, as vector clocks. `host/work.py` defines
@@ -24,18 +24,31 @@ import threading
 import warnings
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from contextvars import ContextVar
+from typing import TYPE_CHECKING
 
-from cute_utils import frames
-from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, LastUse, Operand, Work, covers
+from cute_utils.host.work import (
+    DEFAULT_STREAM,
+    HOST,
+    Clock,
+    Engine,
+    LastUse,
+    Operand,
+    Work,
+    covers,
+    joined,
+)
+from cute_utils.scopes import Setting
+
+if TYPE_CHECKING:
+    from cute_utils.launches.captures import CapturedGraph
 
 # Benchmarks repeat a kernel until some tens of milliseconds have passed. A simulated kernel is
 # slow, so each launch is said to take that long, and they stop after one.
 LAUNCH_NANOSECONDS = 100_000_000
 _STEP_NANOSECONDS = 1000
 
-#: During a replay: the line at which the present step was captured.
-CAPTURED_AT = ContextVar[tuple[str, int] | None]("line of a capture", default=None)
+#: Each is called before the host waits or polls, with the work that it has waited for already.
+BEFORE_WAITS = Setting[Callable[[Clock], None]]("before waits")
 
 #: CUDA's handles for the default stream: 0, `CU_STREAM_LEGACY` and `CU_STREAM_PER_THREAD`.
 _DEFAULT_HANDLES = (0, 1, 2)
@@ -65,15 +78,7 @@ _card = _Card()
 
 
 def _join(clock: Clock, other: Clock) -> None:
-    for handle, count in other.items():
-        if count > clock.get(handle, 0):
-            clock[handle] = count
-
-
-def _joined(clock: Clock, other: Clock) -> Clock:
-    both = clock.copy()
-    _join(both, other)
-    return both
+    clock.update(joined(clock, other))
 
 
 class CaptureError(RuntimeError):
@@ -116,14 +121,14 @@ class Stream:
             self._catch_up()
             at_start = self._clock.copy()
             if may_start_early and self._at_trigger is not None:
-                at_start = _joined(self._at_trigger, _card.host)
+                at_start = joined(self._at_trigger, _card.host)
             self._clock[self.handle] = self._clock.get(self.handle, 0) + 1
             _card.nanoseconds += _STEP_NANOSECONDS
             work = Work(
                 name,
                 self.handle,
                 at_start,
-                _joined(self._clock, self._promised if engine is Engine.SIMULATED_KERNEL else {}),
+                joined(self._clock, self._promised if engine is Engine.SIMULATED_KERNEL else {}),
                 engine,
                 reads,
                 writes,
@@ -141,7 +146,7 @@ class Stream:
             _join(self._clock, kernel.after)
             if holds_back and self._at_trigger is not None:
                 after_wait = kernel.after | {self.handle: kernel.number - 1}
-                self._at_trigger = _joined(self._at_trigger, after_wait)
+                self._at_trigger = joined(self._at_trigger, after_wait)
 
     def record_events_of(self, kernel: Work, start_event: int, trigger_event: int) -> None:
         """Record the events, given by their handles, that its last kernel fires before its end."""
@@ -165,9 +170,12 @@ class Stream:
 
     def wait(self, event: Event) -> None:
         """Hold later work until the work that `event` has recorded is done."""
+        if event.is_external and self.graph is not None:
+            self.graph.add(self, lambda stream: stream.wait(event))
+            return
         with _lock:
             _join(self._clock, event.clock)
-            self._promised = _joined(self._promised, event.promised)
+            self._promised = joined(self._promised, event.promised)
             self._at_trigger = None
             if event.graph is not None and event.graph.is_capturing:
                 event.graph.add_wait(self, event)
@@ -176,6 +184,7 @@ class Stream:
         """Make the host wait for the work so far."""
         if self.graph is not None:
             raise CaptureError("the host waits for the stream.")
+        _before_wait()
         with _lock:
             self._catch_up()
             _wait_on_host(self._clock)
@@ -184,6 +193,7 @@ class Stream:
         """Whether the work so far is done. See `_Poll`."""
         if self.graph is not None:
             raise CaptureError("the host queries the stream.")
+        _before_wait()
         with _lock:
             self._catch_up()
             return self._poll.finds_done(self._clock)
@@ -191,15 +201,20 @@ class Stream:
     def destroy(self) -> None:
         """Forget the stream. Its work so far is taken to be done."""
         if self is not DEFAULT:
+            self.synchronize()
             with _lock:
-                self.synchronize()
                 del _card.streams[self.handle]
+
+
+def _before_wait() -> None:
+    for listener in BEFORE_WAITS.all():
+        listener(_card.host)
 
 
 def _wait_on_host(clock: Clock) -> None:
     """`_card.host` is replaced and not changed, since earlier work refers to it."""
     if not covers(_card.host, clock):
-        _card.host = _joined(_card.host, clock)
+        _card.host = joined(_card.host, clock)
 
 
 class _Poll:
@@ -272,16 +287,21 @@ def with_handle(handle: int) -> Stream:
 
 def synchronize() -> None:
     """Make the host wait for every stream."""
+    _before_wait()
     with _lock:
         for stream in _card.streams.values():
-            stream.synchronize()
+            if stream.graph is not None:
+                raise CaptureError("the host waits for the stream.")
+            _wait_on_host(stream._clock)
 
 
 class Event:
     """A point in a stream's work."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, is_external: bool = False) -> None:
         self.handle = next(_new_handles)
+        #: Whether a graph's replays record this very event, and wait for it.
+        self.is_external = is_external
         self.clock: Clock = {}
         #: For a programmatic event: what is over after a dependent kernel's `griddepcontrol.wait`.
         self.promised: Clock = {}
@@ -294,12 +314,15 @@ class Event:
 
     def record(self, stream: Stream) -> None:
         """Move it to the end of a stream's work so far."""
+        if self.is_external and stream.graph is not None:
+            stream.graph.add(stream, self.record)
+            return
         with _lock:
             stream._catch_up()
             stream._at_trigger = None
             self.move_to(stream._clock.copy(), stream._promised)
             if stream.graph is not None:
-                stream.graph.add(stream, stream.graph.stand_in_for(self).record)
+                stream.graph.add_record(stream, self)
 
     def move_to(self, clock: Clock, promised: Clock) -> None:
         """Let it stand for some work, from now on."""
@@ -313,6 +336,7 @@ class Event:
         """Make the host wait for the work that it has recorded."""
         if self.graph is not None and self.graph.is_capturing:
             raise CaptureError("the host waits for an event.")
+        _before_wait()
         with _lock:
             _wait_on_host(self.clock)
 
@@ -320,6 +344,7 @@ class Event:
         """Whether the work that it has recorded is done. See `_Poll`."""
         if self.graph is not None and self.graph.is_capturing:
             raise CaptureError("the host queries an event.")
+        _before_wait()
         with _lock:
             return self._poll.finds_done(self.clock)
 
@@ -337,85 +362,15 @@ class Event:
         return (end.nanoseconds - self.nanoseconds) / 1e6
 
 
+def event_with_handle(handle: int) -> Event | None:
+    """The event that a `CUevent` stands for, if it is one of the simulated card's."""
+    return _card.events.get(handle)
+
+
 def pass_time(nanoseconds: int) -> None:
     """Move the virtual clock on."""
     with _lock:
         _card.nanoseconds += nanoseconds
-
-
-class CapturedGraph:
-    """Work that was captured from some streams. Each step submits and does its work on a stream.
-
-    At a replay, what was captured from the first stream goes to the stream of the replay. What was
-    captured from each other stream goes to a *branch*, which is a stream of the graph's own.
-    """
-
-    def __init__(self, stream: Stream, pool: Hashable = None) -> None:
-        if stream.graph is not None:
-            raise CaptureError("a second capture begins on it.")
-        #: Stands for the memory of the tensors that are made in the capture. Graphs may share it.
-        self.pool = pool or object()
-        #: Each step, with the stream and the line from which it was captured.
-        self._steps: list[tuple[Stream, tuple[str, int], Callable[[Stream], None]]] = []
-        #: The streams that are being captured.
-        self._streams = [stream]
-        #: By each captured stream but the first: its branch.
-        self._branches: dict[Stream, Stream] = {}
-        #: For each event that was recorded in the capture: the one that a replay records for it.
-        self._events: dict[Event, Event] = {}
-        self._first = stream
-        stream.graph = self
-
-    @property
-    def is_capturing(self) -> bool:
-        return bool(self._streams)
-
-    def add(self, stream: Stream, step: Callable[[Stream], None]) -> None:
-        """Capture a step from one of its streams."""
-        self._steps.append((stream, frames.users_line(), step))
-
-    def stand_in_for(self, event: Event) -> Event:
-        """An event is recorded in the capture. Gives the one for each replay to record."""
-        event.graph = self
-        self._events[event] = Event()
-        return self._events[event]
-
-    def handle_in_replays(self, handle: int) -> int:
-        """`stand_in_for`, with handles. It gives 0 for one that is not the simulated card's."""
-        event = _card.events.get(handle)
-        return 0 if event is None else self.stand_in_for(event).handle
-
-    def add_wait(self, stream: Stream, event: Event) -> None:
-        """Capture a wait for an event, and from now on all the work of the stream that waits."""
-        if stream.graph is not self:
-            stream.graph = self
-            self._streams.append(stream)
-            self._branches[stream] = Stream()
-        replayed = self._events[event]
-        self.add(stream, lambda waiter: waiter.wait(replayed))
-
-    def end_capture(self) -> None:
-        """Let the streams do their own work again."""
-        while self._streams:
-            self._streams.pop().graph = None
-
-    def replay(self, stream: Stream) -> None:
-        """Do the work, in the order of its capture, as the next piece of a stream's."""
-        run_or_capture(stream, self._replay_now)
-
-    def _replay_now(self, stream: Stream) -> None:
-        streams = {self._first: stream, **self._branches}
-        Event().record(stream)  # no kernel of the graph starts before the work ahead of it ends
-        for captured, line, step in self._steps:
-            token = CAPTURED_AT.set(line)
-            try:
-                step(streams[captured])
-            finally:
-                CAPTURED_AT.reset(token)
-        for each in streams.values():
-            end = Event()
-            end.record(each)
-            stream.wait(end)
 
 
 def run_or_capture(stream: Stream, step: Callable[[Stream], None]) -> None:

@@ -17,15 +17,19 @@ from cute_utils.checker.omissions import Omissions
 from cute_utils.checker.verdicts import judge
 from cute_utils.errors import CheckError, CuteUtilsError
 from cute_utils.host.simulated import IS_SIMULATING
-from cute_utils.host.unwritten import HOST_USES
-from cute_utils.host.work import Engine, Work
+from cute_utils.host.unwritten import HAND_OVERS, HOST_USES
+from cute_utils.host.work import Clock, Engine, Work
 from cute_utils.launches import hardware, pytorch, streams
 from cute_utils.launches.borrowing import FAULTS_OF_GRAPHS
 from cute_utils.launches.calls import HostCall
 from cute_utils.running.audience import Audience, attach_keys
 from cute_utils.running.checked_calls import CallChecker
 from cute_utils.running.children.journals import Entry, Journal
-from cute_utils.running.programs import report_fault_of_graph, report_use_by_host
+from cute_utils.running.programs import (
+    remark_on_hand_over,
+    report_fault_of_graph,
+    report_use_by_host,
+)
 from cute_utils.running.runners import RUNNERS, Arrays, Runner, runner_in_charge
 from cute_utils.running.settings import Settings, read_settings
 from cute_utils.running.termination import on_termination
@@ -112,15 +116,22 @@ class CheckingRunner(Runner):
         stack.enter_context(pytorch.lending_what_is_pointed_at())
         if self.follows_operators:
             stack.enter_context(pytorch.following_unwritten_memory())
-        stack.enter_context(HOST_USES.scope(report_use_by_host))
+        stack.enter_context(
+            HOST_USES.scope(report_use_by_host).set(HAND_OVERS, remark_on_hand_over)
+        )
         stack.enter_context(FAULTS_OF_GRAPHS.scope(report_fault_of_graph))
         stack.enter_context(streams.watching(self._hear_of))
+        stack.enter_context(streams.BEFORE_WAITS.scope(self._before_wait))
         stack.enter_context(checking_traces)
         if not hardware.has_gpu() or hardware.card_differs(self.gpu):
             stack.enter_context(IS_SIMULATING.scope(True))
 
     def take(self, call: HostCall) -> None:
         self._calls.take(call, Audience())
+
+    def _before_wait(self, waited_for: Clock) -> None:
+        if runner_in_charge() is self:
+            self._calls.program.before_wait(waited_for)
 
     def _hear_of(self, work: Work) -> None:
         if work.engine is not Engine.SIMULATED_KERNEL and runner_in_charge() is self:

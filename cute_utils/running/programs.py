@@ -14,12 +14,13 @@ from cute_utils.checker import Finding, Report
 from cute_utils.checker.program import touches, wording
 from cute_utils.checker.program.overwrites import PoolWrites
 from cute_utils.checker.program.pending import MOST_ALLOCATIONS, Job, Located, PendingTouches
+from cute_utils.checker.program.staging import StagedReads
 from cute_utils.checker.program.touches import Conduct, Touches
 from cute_utils.checker.program.unwritten import doubt_for_lack_of_junk
 from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
-from cute_utils.host.work import Engine, Lifetime, Work
-from cute_utils.launches import hardware, lifetimes, streams
+from cute_utils.host.work import HOST, Clock, Engine, Lifetime, Work
+from cute_utils.launches import captures, hardware, lifetimes, streams
 from cute_utils.launches.runtimes import KernelLaunch
 from cute_utils.running.audience import Audience
 from cute_utils.simulator.ptx.syntax import Place
@@ -32,8 +33,8 @@ NOT_SEEN_ON_A_CARD = (
     f"{unwritten.MOST_BYTES >> 20} MiB."
 )
 _OPEN_TO_HOST = (
-    "The host's own accesses to memory from cudaMallocHost and its like are not seen, so races "
-    "with those are not checked. Those to a pinned tensor of PyTorch's are."
+    "A stream writes pinned memory of which the host has a raw address or a NumPy array. Reads "
+    "through an address or a plain buffer are not seen, so races with those are not checked."
 )
 _FORGOTTEN = (
     f"races with early work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
@@ -47,6 +48,7 @@ class ProgramChecker:
     def __init__(self) -> None:
         self._pending = PendingTouches()
         self._pool_writes = PoolWrites()
+        self._staged = StagedReads()
         self._lock = threading.RLock()
         #: Where a card's own events order the calls: stands for the present call. Otherwise None.
         self._call: object = None
@@ -86,11 +88,14 @@ class ProgramChecker:
         job = Job(work.name, work.stream, work.number, work.engine, place, conduct, self._call)
         files = {each.touch.use.place.file for each in located}
         job.is_users_kernel = not all(file.startswith(tuple(cutlass.__path__)) for file in files)
-        return self._add(work, job, located)
+        report = self._add(work, job, located)
+        if capture := captures.begun_by_this_thread():
+            report.findings.append(wording.escaped(job, Place(*capture.begun_at)))
+        return report
 
     def add_other(self, work: Work) -> None:
         """Check an operator, a copy or an access by the host, which is being made now."""
-        place = Place(*streams.CAPTURED_AT.get() or frames.users_line())
+        place = Place(*captures.CAPTURED_AT.get() or frames.users_line())
         located = [
             Located(touches.of_operand(operand, place, verb), operand.lifetime, operand.name)
             for verb, operands in (("reads", work.reads), ("writes", work.writes))
@@ -103,14 +108,25 @@ class ProgramChecker:
         if report.findings or report.remarks or report.not_covered:
             Audience().tell(report)
 
+    def before_wait(self, waited_for: Clock) -> None:
+        """The host is about to wait for some work."""
+        with self._lock:
+            findings = [*map(wording.changed_by_host, self._staged.before_wait(waited_for))]
+        if findings:
+            Audience().tell(Report(findings))
+
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
+        job.is_replayed = captures.CAPTURED_AT.get() is not None
         with self._lock:
             report = wording.report_of(work, self._pending.add(work, job, located))
             for read, write in self._pool_writes.add(job, located):
                 report.findings.append(wording.overwritten(read, job, write))
+            spoilt = self._staged.add(job, located, work.waited_for)
+            report.findings += map(wording.changed_by_host, spoilt)
             if self._pending.may_have_missed(work):
                 report.not_covered.append(_FORGOTTEN)
-        if any(each.lifetime.is_open_to_host for each in located):
+        written = (each.lifetime for each in located if each.touch.use.verb != "reads")
+        if work.stream != HOST and any(lifetime.is_open_to_host for lifetime in written):
             report.remarks.append(_OPEN_TO_HOST)
         return report
 
@@ -122,6 +138,14 @@ def report_fault_of_graph(fault: DeviceFault, lines: tuple[tuple[str, int], ...]
     audience = Audience()
     audience.tell(report)
     audience.attach_to(fault)
+
+
+def remark_on_hand_over(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:
+    """The program has taken a tensor as an array or a list. It may only be going to fill it."""
+    Audience().remark(
+        f"{Place(*line)} gives the host bytes that nobody has written, from {source.call} at "
+        f"{Place(source.file, source.line)}. What it does with them is not checked."
+    )
 
 
 def report_use_by_host(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:

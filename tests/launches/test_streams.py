@@ -3,7 +3,8 @@
 import pytest
 
 from cute_utils.launches import streams
-from cute_utils.launches.streams import DEFAULT, CapturedGraph, Event, Stream
+from cute_utils.launches.captures import CapturedGraph
+from cute_utils.launches.streams import DEFAULT, Event, Stream
 
 
 def recorded(stream):

@@ -8,6 +8,7 @@ and comes with its vector clock (see `host/work.py`). Read the modules in this o
 - `prologues`: what a programmatic dependent launch does before its `griddepcontrol.wait`.
 - `pending`: the touches that later work may still race with, and the check against them.
 - `overwrites`: reads of what a graph has overwritten, in a pool that it shares.
+- `staging`: pinned memory that the host changes while a stream may be reading it.
 - `wording`: from such a race to a finding or a note.
 - `unwritten`: tells `values/` which bytes of global memory nobody has written.
 """

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from cute_utils.checker.findings import Finding, files_and_lines
 from cute_utils.checker.program.overwrites import Write
 from cute_utils.checker.program.pending import Job, LaunchClash, Located
+from cute_utils.checker.program.staging import Staged
 from cute_utils.checker.report import Report
 from cute_utils.host.work import AS_ARRAY, DEFAULT_STREAM, HOST, Engine, Work
+from cute_utils.simulator.ptx.syntax import Place
 
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
 _REUSED = "That tensor has been freed, and PyTorch may have given its memory to this one."
@@ -27,8 +29,9 @@ def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
     for clash in clashes:
         later = clash.later.touch.use
         earlier = clash.earlier.use
+        verb = "takes an array over" if clash.later_job.name == AS_ARRAY else later.verb
         what = (
-            f"{later.place.with_callers()} {later.verb} {clash.later.name}{_by(clash.later_job)}\n"
+            f"{later.place.with_callers()} {verb} {clash.later.name}{_by(clash.later_job)}\n"
             f"  while {earlier.place.with_callers()} may still be {_DOING[earlier.verb]} it"
             f"{_by(clash.earlier_job)}."
         )
@@ -59,6 +62,28 @@ def overwritten(read: Located, job: Job, write: Write) -> Finding:
     )
     places = [use.place, write.place, job.place, write.job.place]
     return Finding("race", message, files_and_lines(filter(None, places)), count_is_exact=False)
+
+
+def changed_by_host(staged: Staged) -> Finding:
+    """The finding for a write to pinned memory that was not seen as it was made."""
+    place = staged.read.touch.use.place
+    message = (
+        f"the host has changed {staged.read.name}\n"
+        f"  while {place.with_callers()} may still have been reading it{_by(staged.job)}.\n"
+        f"  Wait for {_stream(staged.job)} before that memory is written again."
+    )
+    lines = files_and_lines(filter(None, [place, staged.job.place]))
+    return Finding("race", message, lines, count_is_exact=False)
+
+
+def escaped(job: Job, capture: Place) -> Finding:
+    """The finding for a launch, during a capture, on a stream that is not being captured."""
+    launch = f"the launch at {job.place}" if job.place else "a launch"
+    message = (
+        f"{launch} is on {_stream(job)}, which the capture at {capture} does not include.\n"
+        "  So it runs now, and in no replay. Has it lost its stream=, or a wait_stream?"
+    )
+    return Finding("race", message, files_and_lines(filter(None, [job.place, capture])))
 
 
 def _by(job: Job) -> str:
@@ -101,6 +126,8 @@ def _reason(clash: LaunchClash) -> str:
             f"{text}The event of the earlier launch fires before its kernel has ended. After a "
             "programmatic_event, only a kernel's griddepcontrol.wait waits for the end."
         )
+    if later.is_replayed:
+        return f"{text}No event orders them. Those are the streams of the replay, not the capture."
     on_default = [job for job in (later, earlier) if job.stream == DEFAULT_STREAM]
     if on_default and on_default[0].engine is Engine.SIMULATED_KERNEL:
         cause = "Has a launch lost its stream=?"

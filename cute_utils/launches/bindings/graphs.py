@@ -11,21 +11,23 @@ from cuda.bindings import driver, runtime
 from cute_utils.launches import streams
 from cute_utils.launches.bindings.device import ILLEGAL_STATE, INVALID_VALUE, FailedCall
 from cute_utils.launches.bindings.queues import stream_of
+from cute_utils.launches.captures import CapturedGraph
 
 _CAPTURE_UNSUPPORTED = 900
+_CAPTURE_UNJOINED = 904
 
 _new_handles = itertools.count(0x6A00)
 #: By handle. A graph and its instances have a handle each, since either may be destroyed first.
-_graphs: dict[int, streams.CapturedGraph] = {}
+_graphs: dict[int, CapturedGraph] = {}
 
 
-def _new_handle(graph: streams.CapturedGraph) -> int:
+def _new_handle(graph: CapturedGraph) -> int:
     handle = next(_new_handles)
     _graphs[handle] = graph
     return handle
 
 
-def _graph_of(handle: Any, results: int = 0) -> streams.CapturedGraph:
+def _graph_of(handle: Any, results: int = 0) -> CapturedGraph:
     if int(handle) not in _graphs:
         raise FailedCall(INVALID_VALUE, results)
     return _graphs[int(handle)]
@@ -37,14 +39,17 @@ def _begin_capture(handle: Any, mode: Any) -> None:
         raise FailedCall(_CAPTURE_UNSUPPORTED)
     if stream.graph is not None:
         raise FailedCall(ILLEGAL_STATE)
-    streams.CapturedGraph(stream)
+    CapturedGraph(stream)
 
 
 def _end_capture(handle: Any) -> int:
     graph = stream_of(handle).graph
     if graph is None:
         raise FailedCall(ILLEGAL_STATE, results=1)
-    graph.end_capture()
+    try:
+        graph.end_capture()
+    except streams.CaptureError:
+        raise FailedCall(_CAPTURE_UNJOINED, results=1) from None
     return _new_handle(graph)
 
 

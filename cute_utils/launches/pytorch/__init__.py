@@ -15,7 +15,7 @@ was written for a GPU: it gives PyTorch a back end for CUDA whose memory is the 
 | `compiling` | `torch.compile` |
 | `pointers` | the memory behind `data_ptr()` |
 | `accesses`, `picks` | the memory that an operator reads and writes |
-| `empties`, `spoiling` | junk in new tensors, and what operators make of it |
+| `empties`, `spoiling`, `trials`, `elements` | junk in new tensors, and what operators make of it |
 
 Those modules import PyTorch, so they are loaded only once the program has imported it. Each of the
 `with` blocks below holds for every thread, from the first that opens it to the last that closes it.

@@ -43,14 +43,15 @@ def of_operator(
     schema: Schema, operands: dict[str, Any], results: Any = None
 ) -> tuple[list[Operand], list[Operand]]:
     """What a call reads, and what it writes, of the card's memory and of pinned memory."""
+    changed = schema.changed(operands)
     reads = []
     writes = [_operand(tensor) for tensor in tensors_in(results)]
     for name, value in operands.items():
         for tensor in filter(_is_within_the_cards_reach, tensors_in(value)):
-            is_picked_from = name == picks.PARAMETER and schema.name in picks.OPERATORS
+            is_picked_from = name == schema.parameters[0] and schema.name in picks.OPERATORS
             pick = picks.picker(schema.name, operands, _copy_on_cpu) if is_picked_from else None
             operand = _operand(tensor, pick)
-            if name in schema.written:
+            if name in changed:
                 writes.append(operand)
             if name not in schema.overwritten:
                 reads.append(operand)
@@ -76,15 +77,17 @@ def install(undo: contextlib.ExitStack) -> None:
             result = stock(tensor, *args, **kwargs)
             if not (tensor.is_cpu and storages.is_pinned(tensor) and _is_the_programs_own()):
                 return result
-            if name == "numpy":
-                return result.view(PinnedArray)
-            whole = [_operand(tensor)]
-            streams.access_on_host(name, whole, whole if name == AS_ARRAY else [])
-            return result
+            whole = _operand(tensor)
+            if name != AS_ARRAY:
+                streams.access_on_host(name, [whole], [])
+                return result
+            whole.lifetime.is_open_to_host = True
+            streams.access_on_host(name, [], [whole])
+            return result.view(PinnedArray)
 
         return method
 
-    names = "tolist", "numpy", AS_ARRAY
+    names = "tolist", "__reduce_ex__", AS_ARRAY  # the second is for pickle and `torch.save`
     set_attributes(torch.Tensor, {name: telling(name) for name in names}, undo)
 
 

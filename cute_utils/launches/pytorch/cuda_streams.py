@@ -13,6 +13,7 @@ import torch
 
 from cute_utils.errors import UnsupportedError
 from cute_utils.launches import streams
+from cute_utils.launches.captures import CapturedGraph
 from cute_utils.launches.patching import set_attributes
 
 _CUDA = 1  # c10::DeviceType::CUDA
@@ -132,10 +133,16 @@ class ExternalStream(TorchStream):
 class TorchEvent(torch.Event):  # type: ignore[misc]
     """Stands in for `torch.cuda.Event`."""
 
-    def __new__(cls, enable_timing: bool = False, *others: bool, **named: bool) -> Any:
+    def __new__(
+        cls,
+        enable_timing: bool = False,
+        blocking: bool = False,
+        interprocess: bool = False,
+        external: bool = False,
+    ) -> Any:
         self = super().__new__(cls, "cpu")
         self._is_timed = enable_timing
-        self._event = streams.Event()
+        self._event = streams.Event(is_external=external)
         return self
 
     @property
@@ -178,14 +185,14 @@ class CUDAGraph:
     """Stands in for `torch.cuda.CUDAGraph`."""
 
     def __init__(self, keep_graph: bool = False) -> None:
-        self._graph: streams.CapturedGraph | None = None
+        self._graph: CapturedGraph | None = None
         self._pool = graph_pool_handle()
 
     def capture_begin(self, pool: tuple[int, int] | None = None, **options: object) -> None:
         if current() is streams.DEFAULT:
             raise RuntimeError("CUDA graphs must be captured on a non-default stream.")
         self._pool = pool or self._pool
-        self._graph = streams.CapturedGraph(current(), self._pool)
+        self._graph = CapturedGraph(current(), self._pool)
 
     def capture_end(self) -> None:
         self._captured().end_capture()
@@ -210,7 +217,7 @@ class CUDAGraph:
 
     raw_cuda_graph_exec = raw_cuda_graph
 
-    def _captured(self) -> streams.CapturedGraph:
+    def _captured(self) -> CapturedGraph:
         if self._graph is None:
             raise RuntimeError("Called a method of CUDAGraph without a preceding capture.")
         return self._graph

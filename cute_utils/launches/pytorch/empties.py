@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -65,6 +66,9 @@ def _allocate(operator: Any, _keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     seed = unwritten.JUNK_SEED.get()
     if seed is None or following.is_paused or not (_gets_junk(tensor) and tensor.numel()):
         return tensor
+    # `make_graphed_callables` warms up on gradients from `empty_like`, and drops the results.
+    if sys._getframe(1).f_globals.get("__name__") == "torch.cuda.graphs":
+        return tensor.zero_()
     storage = tensor.untyped_storage()
     read = None
     if tensor.is_cuda and hardware.has_gpu():

@@ -48,6 +48,7 @@ class Schema:
         self.handed_back = [_aliased_by(result, written) for result in declared.returns]
         #: The parameters that are one tensor each.
         self.tensors = [p.name for p in declared.arguments if p.type == torch.TensorType.get()]
+        self.is_pointwise = torch.Tag.pointwise in operator.tags
         self._takes_numbers = torch._C._should_allow_numbers_as_tensors(self.name)
 
     def bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -58,6 +59,12 @@ class Schema:
                 dtype = torch.result_type(next(tensors_in(operands), number), number)
                 operands[name] = _holding(number).to(dtype)
         return operands
+
+    def changed(self, operands: dict[str, Any]) -> list[str]:
+        """The parameters that a call writes. Batch norm's schema leaves its statistics out."""
+        updates = operands.get("training") or self.name == "batch_norm_update_stats"
+        hidden = ["running_mean", "running_var"] if updates else []
+        return [name for name in dict.fromkeys(self.written + hidden) if name in operands]
 
     def call(self, function: Callable[..., Any], operands: dict[str, Any]) -> Any:
         """Call the operator, or a function with its parameters."""

@@ -18,7 +18,9 @@ from typing import Any
 import torch
 from torch._C._dynamo import eval_frame
 
+from cute_utils import frames
 from cute_utils.errors import UnsupportedError
+from cute_utils.host import unwritten
 from cute_utils.host.work import Engine
 from cute_utils.launches import lifetimes, streams
 from cute_utils.launches.pytorch import accesses, cuda_streams, generators, queries, storages
@@ -160,10 +162,19 @@ def _capture(operator: Any, operands: Operands, captured: streams.Stream) -> Any
             pairs = zip(tensors_in(operands[name]), tensors_in(on_meta[name]), strict=True)
             for output, model in pairs:
                 _resize_as(output, model)
-        results = with_tensors(storages.empty_as, results)
+        results = with_tensors(_unwritten_as, results)
 
     streams.run_or_capture(captured, _as_step(operator, operands, results))
     return results
+
+
+def _unwritten_as(model: Any) -> Any:
+    tensor = storages.empty_as(model)
+    if (seed := unwritten.JUNK_SEED.get()) is not None:
+        storage = tensor.untyped_storage()
+        source = unwritten.AllocatingCall("a graph's capture", *frames.users_line())
+        unwritten.allocated(storage, storage.data_ptr(), storage.nbytes(), source, seed)
+    return tensor
 
 
 def _as_step(operator: Any, operands: Operands, results: Any) -> Callable[[streams.Stream], None]:

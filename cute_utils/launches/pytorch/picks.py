@@ -10,13 +10,11 @@ from typing import Any
 
 import torch
 
-#: The parameter from which elements are picked.
-PARAMETER = "self"
-
 #: Each read, with its other parameters, and the operators that touch the elements which it reads.
 _READS = {
     ("index", "indices"): "index _index_put_impl_",
     ("index_select", "dim index"): "index_select index_add_ index_copy_ index_fill_ index_reduce_",
+    ("embedding", "indices"): "_embedding_bag _embedding_bag_forward_only",
     ("gather", "dim index"): "gather scatter_ scatter_add_ scatter_reduce_",
     ("take", "index"): "take put_",
     ("masked_select", "mask"): "masked_select",

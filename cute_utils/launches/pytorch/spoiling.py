@@ -13,40 +13,33 @@ from __future__ import annotations
 import contextlib
 import functools
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from numbers import Number
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import as_strided
 
 from cute_utils import frames
 from cute_utils.host import unwritten
 from cute_utils.launches import hardware
-from cute_utils.launches.pytorch import empties, picks
+from cute_utils.launches.patching import set_attributes
+from cute_utils.launches.pytorch import empties, picks, trials
+from cute_utils.launches.pytorch.elements import by_element, bytes_of, is_plain, span
 from cute_utils.launches.pytorch.operands import (
     Schema,
     aten_operator,
-    copy_lazy_bits,
     registered_for,
     schema_of,
     tensors_in,
-    with_tensors,
 )
-
-Operands = dict[str, Any]
+from cute_utils.launches.pytorch.trials import Operands
 
 #: Each operator that has a CPU kernel is followed, and nearly all others are made of those. These
 #: have one kernel for all devices, which does its own work.
 _FOR_ANY_DEVICE = "copy_", "convolution"
-#: Batch norm writes these parameters, although its schema does not say so.
-_RUNNING_STATISTICS = "running_mean", "running_var"
-#: For each trial run: what the unwritten bytes of floats hold. That makes 0 and a large number of
-#: each sign, since a maximum or a comparison hides some of those. A NaN could crash LAPACK.
-_FLOAT_BYTES = 0x00, 0x7B, 0xFB
-#: CPU kernels may choose their path, and so their rounding, by an address's remainder by this.
-_ALIGNMENT = 64
+#: These give one answer for nearly every value, so that no trial would show what it depends on.
+_COMPARISONS = "eq ne lt le gt ge isnan isposinf isneginf".split()
 
 _Key = torch._C.DispatchKey
 _FOR_ALL_DEVICES = _Key.CompositeExplicitAutogradNonFunctional, _Key.CompositeExplicitAutograd
@@ -61,11 +54,11 @@ def _kernel(operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
         return call(operands)
     with empties.paused():
         tensors = list(tensors_in(operands))
-        if not all(map(_is_plain, tensors)):
+        if not all(map(is_plain, tensors)):
             return call(operands)
         if not hardware.has_gpu():
             _tell_streams(operator, operands)
-        if any(unwritten.may_have_any(*_span(tensor)) for tensor in tensors):
+        if any(unwritten.may_have_any(*span(tensor)) for tensor in tensors):
             return _follow(schema, operands, call)
         return call(operands)
 
@@ -99,33 +92,6 @@ def _call(operator: Any, keys: Any, operands: Operands) -> Any:
     return schema.call(functools.partial(operator._op_dk, key), operands)
 
 
-def _is_plain(tensor: Any) -> bool:
-    """Whether a tensor's elements are bytes of the host's."""
-    is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
-    return tensor.is_cpu and is_dense and not tensor._is_zerotensor()
-
-
-def _span(tensor: Any) -> tuple[int, int]:
-    """The address of a tensor's first byte, and how many there are from there to its last."""
-    width = tensor.element_size()
-    start = tensor.untyped_storage().data_ptr() + tensor.storage_offset() * width
-    if not tensor.numel():
-        return start, 0
-    last = sum((n - 1) * stride for n, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return start, (last + 1) * width
-
-
-def _by_element(per_byte: Any, tensor: Any) -> Any:
-    """A view of an array with an entry for each byte of `_span`. Its last axis is one element."""
-    width = tensor.element_size()
-    strides = [stride * width for stride in tensor.stride()]
-    return as_strided(per_byte, (*tensor.shape, width), (*strides, 1))
-
-
-def _bytes_of(tensor: Any) -> Any:
-    return _by_element(unwritten.host_bytes(*_span(tensor)), tensor)
-
-
 def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any]) -> Any:
     """Run an operator, and record which bytes of what it writes are unwritten afterwards."""
     left_alone = _too_large_to_copy(schema, operands)
@@ -133,35 +99,47 @@ def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any])
     sources = []
     for name in [name for name in operands if name not in (*schema.overwritten, left_alone)]:
         for tensor in tensors_in(operands[name]):
-            found = unwritten.find(*_span(tensor))
-            if found is not None and _by_element(found[0], tensor).any():
+            if found := _unwritten_in(tensor):
                 masks[id(tensor)] = found[0]
                 sources.append(found[1])
-    changed = [name for name in (*schema.written, *_RUNNING_STATISTICS) if name in operands]
+    changed = schema.changed(operands)
     if left_alone in changed:
         return call(operands)
-    trials = [*_try_other_values(operands, changed, masks, call)] if masks else []
-    results = call(operands)
+    tried = [*trials.run(schema, operands, masks, call)] if masks else []
+    try:
+        results = call(operands)
+    except (RuntimeError, IndexError):
+        if tried:  # it is the junk that is refused, as an index may be
+            _tell_of_use(sources[0])
+        raise
 
-    if isinstance(results, Number) and any(results != other for other, _ in trials):
+    if isinstance(results, Number) and any(results != other for other, _ in tried):
         _tell_of_use(sources[0])
-    elif sources and not all(map(_is_plain, tensors_in(results))):  # such as a sparse tensor
+    elif sources and not all(map(is_plain, tensors_in(results))):  # such as a sparse tensor
         _tell_of_use(sources[0])
-    tried = [_outputs(*trial, changed) for trial in trials]
+    others = [_outputs(*trial, changed) for trial in tried]
     for index, tensor in enumerate(_outputs(results, operands, changed)):
-        if not tensor.numel() or not _is_plain(tensor):
+        if not tensor.numel() or not is_plain(tensor):
             continue
         _record_as_written(tensor)
-        if sources:
-            _record_spoilt(tensor, [outputs[index] for outputs in tried], sources[0])
+        if sources and schema.name.removesuffix("_") in _COMPARISONS:
+            _spoil(tensor, _has_unwritten_operand(operands, masks), sources[0])
+        elif sources:
+            _spoil(tensor, _differs(tensor, [outputs[index] for outputs in others]), sources[0])
     return results
+
+
+def _unwritten_in(tensor: Any) -> tuple[unwritten.Mask, unwritten.AllocatingCall] | None:
+    found = unwritten.find(*span(tensor))
+    return found if found is not None and by_element(found[0], tensor).any() else None
 
 
 def _too_large_to_copy(schema: Schema, operands: Operands) -> str | None:
     """The parameter, if any, that is a very large tensor of which only some elements are used."""
     if schema.name not in picks.OPERATORS:
         return None
-    return picks.PARAMETER if _span(operands[picks.PARAMETER])[1] > unwritten.MOST_BYTES else None
+    first: str = schema.parameters[0]
+    return first if span(operands[first])[1] > unwritten.MOST_BYTES else None
 
 
 def _outputs(results: Any, operands: Operands, changed: list[str]) -> list[Any]:
@@ -170,80 +148,37 @@ def _outputs(results: Any, operands: Operands, changed: list[str]) -> list[Any]:
     return list({id(tensor): tensor for tensor in tensors}.values())
 
 
-def _try_other_values(
-    operands: Operands, changed: list[str], masks: dict[int, Any], call: Callable[[Operands], Any]
-) -> Iterator[tuple[Any, Operands]]:
-    """The results of each trial run that an operator does not refuse, and its operands after it."""
-    generator = operands.get("generator") or torch.default_generator
-    has_floats = any(id(each) in masks and _has_floats(each) for each in tensors_in(operands))
-    for in_floats in _FLOAT_BYTES if has_floats else _FLOAT_BYTES[:1]:
-        # Integers are 0 unless that is refused, as a divisor is. Some kernels check no index.
-        for trial in (in_floats, 0), (in_floats, 1):
-            copy = functools.partial(_for_trial, trial, masks)
-            copies = {
-                name: with_tensors(functools.partial(copy, name in changed), value)
-                for name, value in operands.items()
-            }
-            state = generator.get_state()
-            try:
-                results = call(copies)
-            except (RuntimeError, IndexError):
-                continue
-            finally:
-                generator.set_state(state)
-            yield results, copies
-            break
-
-
-def _has_floats(tensor: Any) -> bool:
-    return bool(tensor.is_floating_point() or tensor.is_complex())
-
-
-def _for_trial(trial: tuple[int, int], masks: dict[int, Any], is_changed: bool, tensor: Any) -> Any:
-    """What takes a tensor's place in a trial run."""
-    if not is_changed and id(tensor) not in masks:
-        return tensor
-    start, size = _span(tensor)
-    if not size:
-        return tensor.clone()
-    width = tensor.element_size()
-    offset = start % _ALIGNMENT // width
-    memory = torch.empty(offset + size // width, dtype=tensor.dtype, device="cpu")
-    twin = memory.as_strided(tensor.shape, tensor.stride(), offset)
-    data = unwritten.host_bytes(*_span(twin))
-    data[:] = unwritten.host_bytes(start, size)
-    if id(tensor) in masks:
-        in_floats, integer = trial
-        mask = masks[id(tensor)]
-        data[mask] = in_floats if _has_floats(tensor) else 0
-        if not _has_floats(tensor):
-            data[::width][mask[::width]] = integer
-    copy_lazy_bits(tensor, twin)
-    return twin
-
-
 def _record_as_written(result: Any) -> None:
-    start, size = _span(result)
+    start, size = span(result)
     if not unwritten.may_have_any(start, size):
         return
     if result.is_contiguous():
         unwritten.all_written(start, size)
     else:
         chosen = np.zeros(size, bool)
-        _by_element(chosen, result)[...] = True
+        by_element(chosen, result)[...] = True
         unwritten.written(start, chosen)
 
 
-def _record_spoilt(result: Any, tried: list[Any], source: unwritten.AllocatingCall) -> None:
-    """Count as unwritten the elements of a result that came out otherwise in a trial."""
-    start, size = _span(result)
-    chosen = np.zeros(size, bool)
+def _has_unwritten_operand(operands: Operands, masks: trials.Masks) -> Any:
+    """For each element of a pointwise operator's result."""
+    unknown = (tensor for tensor in tensors_in(operands) if id(tensor) in masks)
+    by_operand = (by_element(masks[id(tensor)], tensor).any(axis=-1) for tensor in unknown)
+    return functools.reduce(np.logical_or, by_operand)
+
+
+def _differs(result: Any, tried: list[Any]) -> Any:
+    """For each element of a result, whether it came out otherwise in a trial."""
     if not tried or any(other.shape != result.shape for other in tried):
-        _by_element(chosen, result)[...] = True
-    else:
-        for other in tried:
-            differs = _bytes_of(result) != _bytes_of(other)
-            _by_element(chosen, result)[...] |= differs.any(axis=-1, keepdims=True)
+        return np.True_
+    by_trial = ((bytes_of(result) != bytes_of(other)).any(axis=-1) for other in tried)
+    return functools.reduce(np.logical_or, by_trial)
+
+
+def _spoil(result: Any, is_spoilt: Any, source: unwritten.AllocatingCall) -> None:
+    start, size = span(result)
+    chosen = np.zeros(size, bool)
+    by_element(chosen, result)[...] = is_spoilt[..., None]
     if chosen.any():
         storage = result.untyped_storage()
         unwritten.spoil(start, chosen, source, (storage, storage.data_ptr(), storage.nbytes()))
@@ -273,6 +208,21 @@ def _operators() -> list[Any]:
     ]
 
 
+def _telling_of_hand_over(stock: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(stock)
+    def method(tensor: Any, *args: Any, **kwargs: Any) -> Any:
+        listener = unwritten.HAND_OVERS.get()
+        if listener and type(tensor) is torch.Tensor and not empties.following.is_paused:
+            is_in_host_memory = is_plain(tensor) or (tensor.is_cuda and not hardware.has_gpu())
+            if is_in_host_memory and (found := _unwritten_in(tensor)) and not _is_printing():
+                listener(frames.users_line(), found[1])
+        return stock(tensor, *args, **kwargs)
+
+    return method
+
+
 def install(undo: contextlib.ExitStack) -> None:
     """Follow the operators that any thread calls from now on."""
     empties.register({each: functools.partial(_kernel, each) for each in _operators()}, undo)
+    stock = {name: getattr(torch.Tensor, name) for name in ("numpy", "tolist")}
+    set_attributes(torch.Tensor, {name: _telling_of_hand_over(stock[name]) for name in stock}, undo)

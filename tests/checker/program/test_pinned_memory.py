@@ -1,5 +1,8 @@
 """The host's own use of pinned memory, while a stream copies to or from it."""
 
+import ctypes
+import pickle
+
 import numpy as np
 import pytest
 from cuda.bindings import runtime
@@ -18,7 +21,7 @@ def pinned(card):
 
 
 @pytest.mark.parametrize("waits", [False, True])
-@pytest.mark.parametrize("read", ["sum", "tolist"])
+@pytest.mark.parametrize("read", [torch.sum, lambda t: t.tolist(), pickle.dumps])
 def test_the_host_must_wait_before_it_reads(read, waits, pinned, tensors):
     x, _, out = tensors
     with cu.check(raises=False) as report:
@@ -26,7 +29,7 @@ def test_the_host_must_wait_before_it_reads(read, waits, pinned, tensors):
         pinned.copy_(out, non_blocking=True)  # at: sent
         if waits:
             torch.cuda.synchronize()
-        getattr(pinned, read)()  # at: read
+        read(pinned)  # at: read
     assert bool(report.findings) != waits
     assert waits or named(report, "race") == lines("sent", "read")
 
@@ -51,6 +54,7 @@ WRITES = {
 }
 HARMLESS = {
     "views": lambda a: np.reshape(a[:HALF], (2, -1)).T,
+    "a split": lambda a: np.split(a, 2),
     "its shape": lambda a: (np.shape(a), np.zeros_like(a), len(a)),
     "the other half": lambda a: (a[HALF], a[[-1]], a[HALF:].sum(), a.__setitem__(-1, 1)),
 }
@@ -79,11 +83,40 @@ def test_such_an_array_gives_what_a_plain_one_does(name, pinned):
     np.testing.assert_array_equal(found, expected)
 
 
-def test_a_plain_array_that_is_taken_during_a_copy_is_undecided(pinned, tensors):
+@pytest.mark.parametrize("take", [np.asarray, lambda t: t.numpy()])
+def test_an_array_that_is_taken_during_a_copy_is_undecided(take, pinned, tensors):
     with pytest.raises(cu.CheckError, match="whether this array is used before"), cu.check():
         run(*tensors[:2])
         pinned.copy_(tensors[1], non_blocking=True)
-        np.asarray(pinned)
+        take(pinned)
+
+
+UNSEEN = {
+    "a random fill": lambda a: np.random.default_rng(0).random(dtype=np.float32, out=a),
+    "another tensor": lambda a: torch.from_numpy(a).add_(1),
+    "its address": lambda a: ctypes.memset(a.ctypes.data, 1, a.nbytes),
+}
+
+
+@pytest.mark.parametrize("then", ["a wait", "another copy"])
+@pytest.mark.parametrize("when", ["before", "during", "after", "in the other half"])
+@pytest.mark.parametrize("name", UNSEEN)
+def test_a_write_that_is_not_seen_is_found_by_its_effect(name, when, then, pinned, tensors):
+    array = pinned.numpy()[:HALF] if when != "in the other half" else pinned.numpy()[HALF:]
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        if when == "before":
+            UNSEEN[name](array)
+        tensors[2][:HALF].copy_(pinned[:HALF], non_blocking=True)  # at: staged
+        if when == "after":
+            torch.cuda.synchronize()
+        if when != "before":
+            UNSEEN[name](array)
+        if then == "another copy":
+            tensors[2][:HALF].copy_(pinned[:HALF], non_blocking=True)
+        torch.cuda.synchronize()
+    assert bool(report.findings) == (when == "during")
+    assert when != "during" or named(report, "race") == lines("staged")
 
 
 @pytest.mark.parametrize("allocate", ["cudaMalloc", "cudaMallocHost"])
@@ -93,4 +126,4 @@ def test_the_report_says_that_a_raw_address_is_not_watched(allocate, tensors):
         address = getattr(runtime, allocate)(4)[1]
         kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
         runtime.cudaMemcpyAsync(address, tensors[1].data_ptr(), 4, kind, 0)
-    assert ("own accesses to memory from" in str(report)) == (allocate == "cudaMallocHost")
+    assert ("host has a raw address" in str(report)) == (allocate == "cudaMallocHost")

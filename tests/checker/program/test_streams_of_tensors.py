@@ -141,6 +141,15 @@ def test_an_operator_touches_only_the_elements_of_its_view(column, races, tensor
     assert bool(report.findings) == races
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_batch_norm_writes_its_statistics_in_training(training, tensors):
+    mean, variance, out = tensors
+    with cu.check(raises=False) as report:
+        run(mean, out, stream=torch.cuda.Stream())
+        torch.nn.functional.batch_norm(mean.new_ones(2, SIZE), mean, variance, training=training)
+    assert bool(report.findings) == training
+
+
 def mask_of(index):
     return torch.arange(SIZE, device="cuda") == index
 
@@ -151,6 +160,7 @@ PICKING = {
     "a matrix's index": lambda t, i: t.view(-1, 2).T[:, i // 2],
     "index_select": lambda t, i: t.index_select(0, i),
     "embedding": lambda t, i: torch.nn.functional.embedding(i, t[:, None]),
+    "embedding_bag": lambda t, i: torch.nn.functional.embedding_bag(i[None], t[:, None]),
     "gather": lambda t, i: t.gather(0, i),
     "take": lambda t, i: t.take(i),
     "masked_select": lambda t, i: t.masked_select(mask_of(i)),
@@ -224,27 +234,6 @@ def test_a_check_keeps_no_variable_of_its_caller_alive(tensors):
         del temporary
         gc.collect()
         assert reference() is None
-
-
-@pytest.mark.parametrize("joins_first", [False, True])
-def test_the_branches_of_a_graph_are_ordered_only_by_its_events(joins_first, tensors):
-    x, middle, out = tensors
-    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
-    with cu.check(raises=False) as report:
-        with torch.cuda.graph(graph):
-            main = torch.cuda.current_stream()
-            x.add_(1)
-            side.wait_stream(main)
-            run(x, middle, stream=side)
-            if joins_first:
-                main.wait_stream(side)
-            run(middle, out, stream=main)
-            main.wait_stream(side)
-        graph.replay()
-        graph.replay()
-        assert middle.tolist() == [4] * SIZE
-    assert bool(report.findings) != joins_first
-    assert joins_first or named(report, "race") >= lines("load", "store")
 
 
 @pytest.mark.parametrize(

@@ -104,6 +104,8 @@ UNWRITTEN = {
     "its running mean": running_mean,
     "an FFT": lambda t: torch.fft.fft(first_half_set(t)).abs(),
     "conjugated": lambda t: (torch.complex(t, t).conj() * 2).abs(),
+    "compared": lambda t: (t.view(torch.int32) != -100).float(),
+    "in a narrow range": lambda t: ((t > 1) & (t < 2)).float(),
     "solved for": lambda t: torch.linalg.solve(torch.eye(SIZE, device=t.device), t),
     "dropout": lambda t: torch.native_dropout(t, 0.5, True)[0],
     "a draw around it": lambda t: torch.normal(t, 1.0),
@@ -135,6 +137,7 @@ WRITTEN = {
     "zeros_like": torch.zeros_like,
     "where": lambda t: torch.where(indices(t) < HALF, first_half_set(t), 0.0),
     "masked_fill": lambda t: first_half_set(t).masked_fill(indices(t) >= HALF, 0),
+    "a comparison under a mask": lambda t: ((first_half_set(t) == 1) & (indices(t) < HALF)).float(),
     "the half that is set": lambda t: first_half_set(t).mul(2)[:HALF].repeat(2),
     "gathered from the half that is set": lambda t: first_half_set(t)[indices(t) // 2],
     "the rows of a layer norm that are set": lambda t: F.layer_norm(
@@ -232,6 +235,24 @@ def test_a_number_that_the_host_takes_from_unwritten_memory_is_found(add_one, de
         assert not report.findings
         half_set.sum().item()  # at: item
     assert named(report, "uninitialised") == lines("half", "item")
+
+
+def test_an_error_that_junk_causes_is_explained(device):
+    with cu.check(raises=False) as report, pytest.raises(IndexError):
+        index = torch.empty(1, dtype=torch.int64, device=device)  # at: index
+        torch.ones(SIZE, device=device)[index]  # at: indexed
+    assert named(report, "uninitialised") == lines("index", "indexed")
+
+
+@pytest.mark.parametrize("take", [lambda t: t.cpu().numpy(), lambda t: t.tolist()])
+def test_the_report_says_what_it_cannot_follow_to_the_host(take, add_one, device):
+    with cu.check() as report:
+        add_one(*torch.ones(2, SIZE, device=device))
+        half_set = first_half_set(torch.empty(SIZE, device=device))
+        take(half_set[:HALF])
+        assert not report.remarks
+        take(half_set)
+    assert "gives the host bytes that nobody has written" in report.remarks[0]
 
 
 @pytest.mark.parametrize("filled", [0, HALF, SIZE])
