@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+from operator import methodcaller
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def pinned(card):
 
 
 @pytest.mark.parametrize("waits", [False, True])
-@pytest.mark.parametrize("read", [torch.sum, lambda t: t.tolist(), pickle.dumps])
+@pytest.mark.parametrize("read", [torch.sum, methodcaller("tolist"), pickle.dumps])
 def test_the_host_must_wait_before_it_reads(read, waits, pinned, tensors):
     x, _, out = tensors
     with cu.check(raises=False) as report:
