@@ -17,7 +17,7 @@ from functools import cache
 
 from cute_utils.debug.position import ThisThread
 from cute_utils.gpus.annotations import failure_annotation
-from cute_utils.host import driver, pages, transfers
+from cute_utils.host import driver, pages, threads, transfers
 from cute_utils.host.simulated import IS_SIMULATING
 from cute_utils.lowering.codegen import foreign, kernels, runtime
 from cute_utils.lowering.codegen.memory import Address, c_string, module_zeros
@@ -111,7 +111,7 @@ def open_mailbox(_: int) -> int:
 def _open() -> None:
     pages.map_at(_ADDRESS, _BYTES)
     transfers.pin(_ADDRESS, _BYTES)
-    threading.Thread(target=_watch, name="cute_utils mailbox", daemon=True).start()
+    threads.Background(_watch, "mailbox").start()
     atexit.register(_deliver_at_exit)
 
 

@@ -91,6 +91,21 @@ thread = threading.Thread(target=run, args=(0, 100_000))
 thread.start()
 thread.join()
 """,
+    "garbage that waits for the GPU": """
+import gc, time
+class Unloading:
+    def __del__(self):
+        use_gpu()
+        synchronize()
+run = flood(line)
+run(0, 100_000)
+garbage = Unloading()
+garbage.itself = garbage
+del garbage
+gc.set_threshold(1, 1)  # so a collection comes in the thread that takes the lines
+time.sleep(2)
+gc.set_threshold(700, 10)
+""",
     "replays of a graph": """
 run, stream = flood(line), new_stream()
 check(driver.cuStreamBeginCapture(stream, driver.CUstreamCaptureMode(0)))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from cute_utils.debug.pacing import layout
-from cute_utils.host import driver, transfers
+from cute_utils.host import driver, threads, transfers
 from cute_utils.host.driver import DriverError
 from cute_utils.host.simulated import IS_SIMULATING
 
@@ -103,7 +103,7 @@ class Meter:
         self.ticket[layout.GET_CONTEXT_ID] = get_context_id.value or 0
         # Both start now: Python 3.12 starts no thread at exit, when lines may still be coming.
         for work in (self._keep_emptying, self._keep_beating):
-            threading.Thread(target=work, name="cute_utils printf", daemon=True).start()
+            threads.Background(work, "printf").start()
 
     def _backlog(self) -> int:
         return int(self._page[layout.WRITTEN]) - self._emptied

@@ -23,7 +23,7 @@ from typing import Any
 
 import numpy as np
 
-from cute_utils.host import driver
+from cute_utils.host import driver, threads
 from cute_utils.host.driver import DriverError
 from cute_utils.watch import boards
 from cute_utils.watch.boards import Board, CardBoard
@@ -213,7 +213,7 @@ class HangWatch:
         self._seats_before = {board: _seat_bytes(board) for board in _prepared_boards()}
         self._scope.open()
         for work in (self._watch, self._listen):
-            threading.Thread(target=work, name="cute_utils hangs", daemon=True).start()
+            threads.Background(work, "hangs").start()
         return self
 
     def traced(self, waits: int) -> None:
