@@ -15,7 +15,7 @@ from cute_utils.frames import is_users
 from cute_utils.running.children import inheritance
 
 #: How long a thread that nobody joined is given to reach its launch, as the process exits.
-_GRACE_SECONDS = 1.0
+_GRACE_SECONDS = 2.0
 
 _blocks = contextlib.ExitStack()
 _has_joined = False
@@ -87,11 +87,14 @@ def _threads_of_the_program() -> list[threading.Thread]:
     return [
         thread
         for thread in others
-        if not thread.daemon or _runs_the_programs_code(frames.get(thread.ident or 0))
+        if not thread.daemon or _may_run_the_programs_code(frames.get(thread.ident or 0))
     ]
 
 
-def _runs_the_programs_code(frame: FrameType | None) -> bool:
+def _may_run_the_programs_code(frame: FrameType | None) -> bool:
     frames = [each for each, _ in traceback.walk_stack(frame)] if frame else []
+    functions = [each.f_code.co_name for each in frames]
+    if "_bootstrap_inner" in functions and "run" not in functions[1:]:  # it is only starting
+        return True
     installed = (sys.prefix, sys.base_prefix)
     return any(is_users(f) and not f.f_code.co_filename.startswith(installed) for f in frames)
