@@ -249,6 +249,19 @@ def find(address: int, size: int) -> tuple[Mask, AllocatingCall] | None:
     return found
 
 
+def find_at(addresses: NDArray[np.int64]) -> tuple[Mask, AllocatingCall] | None:
+    """`find`, for single bytes that may lie far apart."""
+    order = np.argsort(addresses, axis=None)
+    rising = addresses.reshape(-1)[order]
+    mask, source = np.zeros(addresses.size, bool), None
+    for near in np.split(np.arange(len(rising)), np.flatnonzero(np.diff(rising // PAGE)) + 1):
+        offsets = rising[near] - rising[near[:1]]
+        found = find(int(rising[near[0]]), int(offsets[-1]) + 1) if len(near) else None
+        if found is not None and found[0][offsets].any():
+            mask[order[near]], source = found[0][offsets], source or found[1]
+    return None if source is None else (mask.reshape(addresses.shape), source)
+
+
 def written(address: int, chosen: Mask) -> None:
     """Count as written the chosen bytes from an address on."""
     with _lock:

@@ -12,6 +12,9 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
 Clock = dict[int, int]
 
 #: The handle of the default stream, and the one that stands for the host in its own accesses.
@@ -90,9 +93,21 @@ class Operand(NamedTuple):
     lifetime: Lifetime
     #: What reports call it.
     name: str
-    #: If the work touches only some elements, as a gather does: picks those from an array of their
-    #: addresses. That array lacks the last axis, which is over the bytes of one element.
+    #: If the work touches only some elements, as a gather does: picks those from any array of this
+    #: shape less its last axis, which is over the bytes of one element.
     pick: Callable[[Any], Any] | None = None
+
+
+def picked_addresses(
+    pick: Callable[[Any], Any], address: int, shape: Sequence[int], strides: Sequence[int]
+) -> Any:
+    """The addresses that a pick gives of an array's elements, found one axis at a time."""
+    result = address + pick(as_strided(np.zeros(1, np.int64), shape, [0] * len(shape)))
+    for axis, stride in enumerate(strides):
+        places = np.arange(shape[axis], dtype=np.int32 if shape[axis] < 2**31 else np.int64)
+        along = [places.itemsize * (each == axis) for each in range(len(shape))]
+        result += pick(as_strided(places, shape, along)).astype(np.int64) * stride
+    return result
 
 
 class Engine(enum.Enum):

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cute_utils.checker.program.extents import Extents
-from cute_utils.host.work import Operand
+from cute_utils.host.work import Operand, picked_addresses
 from cute_utils.simulator.arrays import Array, Mask
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.syntax import Place
@@ -95,10 +95,7 @@ def of_operand(operand: Operand, place: Place, verb: str) -> Touch:
 def _picked(
     pick: Callable[[Array], Array], address: int, shape: Sequence[int], strides: Sequence[int]
 ) -> Extents | None:
-    addresses = np.array(address)
-    for count, stride in zip(shape[:-1], strides[:-1], strict=True):
-        addresses = addresses[..., None] + np.arange(count) * stride
-    starts = np.ravel(pick(addresses))
+    starts = np.ravel(picked_addresses(pick, address, shape[:-1], strides[:-1]))
     return Extents.joined(starts, starts + shape[-1]) if len(starts) else None
 
 

@@ -22,6 +22,7 @@ import torch
 
 from cute_utils import frames
 from cute_utils.host import unwritten
+from cute_utils.host.work import picked_addresses
 from cute_utils.launches import hardware
 from cute_utils.launches.patching import set_attributes
 from cute_utils.launches.pytorch import empties, picks, trials
@@ -126,7 +127,19 @@ def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any])
             _spoil(tensor, _has_unwritten_operand(operands, masks), sources[0])
         elif sources:
             _spoil(tensor, _differs(tensor, [outputs[index] for outputs in others]), sources[0])
+    if left_alone:
+        _spoil_as_picked(schema, operands, next(tensors_in(results)))
     return results
+
+
+def _spoil_as_picked(schema: Schema, operands: Operands, result: Any) -> None:
+    """A result is unwritten where the elements that were picked for it are."""
+    table = operands[schema.parameters[0]]
+    strides = [stride * table.element_size() for stride in table.stride()]
+    pick = picks.picker(schema.name, operands, keep=lambda value: value)
+    if found := unwritten.find_at(picked_addresses(pick, span(table)[0], table.shape, strides)):
+        is_spoilt, source = found
+        _spoil(result, is_spoilt if is_spoilt.shape == result.shape else np.True_, source)
 
 
 def _unwritten_in(tensor: Any) -> tuple[unwritten.Mask, unwritten.AllocatingCall] | None:

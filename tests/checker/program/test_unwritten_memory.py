@@ -284,22 +284,28 @@ def test_what_a_resize_adds_is_unwritten(grow, add_one, device):
     assert "made by resize_" in report.findings[0].message
 
 
+TAKINGS = {
+    "a view": lambda t: t[:SIZE],
+    "arithmetic": lambda t: t[:SIZE] * 2,
+    "indexed": lambda t: t.view(4096, -1)[0 * indices(t), indices(t)],
+    "beside others": lambda t: t.view(4096, -1).index_select(0, indices(t)[:2])[0, :SIZE],
+}
 WRITERS = {
     "nothing": lambda t: None,
     "a fill with zeros": lambda t: t[:SIZE].zero_(),
     "a kernel's zeros": lambda t: run(-torch.ones_like(t[:SIZE]), t[:SIZE]),
-    "indexing": lambda t: t.index_fill_(0, indices(t), 2),
+    "indexing": lambda t: t.view(4096, -1).index_fill_(0, indices(t)[:1], 2),
 }
 
 
 @pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
-@pytest.mark.parametrize("is_copied", [False, True])
+@pytest.mark.parametrize("way", TAKINGS)
 @pytest.mark.parametrize("writer", WRITERS)
-def test_a_tensor_that_is_too_large_for_junk_is_not_called_clean(writer, is_copied, device):
+def test_a_tensor_that_is_too_large_for_junk_is_not_called_clean(writer, way, device):
     with cu.check(raises=False) as report:
         large = torch.empty(unwritten.MOST_BYTES, device=device)
         WRITERS[writer](large)
-        run(large[:SIZE] * 2 if is_copied else large[:SIZE], torch.zeros(SIZE, device=device))
+        run(TAKINGS[way](large), torch.zeros(SIZE, device=device))
     assert report.verdict == ("could not check" if writer == "nothing" else "clean")
     assert writer != "nothing" or "a tensor of over 256 MiB" in report.not_covered[0]
 
