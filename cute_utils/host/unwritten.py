@@ -29,7 +29,7 @@ import weakref
 from bisect import bisect_left, bisect_right, insort
 from collections import deque
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -249,17 +249,31 @@ def find(address: int, size: int) -> tuple[Mask, AllocatingCall] | None:
     return found
 
 
-def find_at(addresses: NDArray[np.int64]) -> tuple[Mask, AllocatingCall] | None:
-    """`find`, for single bytes that may lie far apart."""
+def _by_page(addresses: NDArray[np.int64]) -> Iterator[tuple[Any, int, NDArray[np.int64]]]:
+    """Addresses that lie close together: their flat indices, the lowest, and their offsets."""
     order = np.argsort(addresses, axis=None)
     rising = addresses.reshape(-1)[order]
-    mask, source = np.zeros(addresses.size, bool), None
     for near in np.split(np.arange(len(rising)), np.flatnonzero(np.diff(rising // PAGE)) + 1):
-        offsets = rising[near] - rising[near[:1]]
-        found = find(int(rising[near[0]]), int(offsets[-1]) + 1) if len(near) else None
+        if len(near):
+            yield order[near], int(rising[near[0]]), rising[near] - rising[near[0]]
+
+
+def find_at(addresses: NDArray[np.int64]) -> tuple[Mask, AllocatingCall] | None:
+    """`find`, for single bytes that may lie far apart."""
+    mask, source = np.zeros(addresses.size, bool), None
+    for indices, lowest, offsets in _by_page(addresses):
+        found = find(lowest, int(offsets[-1]) + 1)
         if found is not None and found[0][offsets].any():
-            mask[order[near]], source = found[0][offsets], source or found[1]
+            mask[indices], source = found[0][offsets], source or found[1]
     return None if source is None else (mask.reshape(addresses.shape), source)
+
+
+def written_at(addresses: NDArray[np.int64], width: int) -> None:
+    """`written`, for elements of some width that may lie far apart."""
+    for _, lowest, offsets in _by_page(addresses):
+        chosen = np.zeros(offsets[-1] + width, bool)
+        chosen[offsets[:, None] + np.arange(width)] = True
+        written(lowest, chosen)
 
 
 def written(address: int, chosen: Mask) -> None:

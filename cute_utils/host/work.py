@@ -68,6 +68,8 @@ class Lifetime:
         self.is_freed = False
         #: Whether the host has its raw address or an array over it, and so may use it unseen.
         self.is_open_to_host = False
+        #: Whether it is a pinned tensor whose address has gone to code that is not PyTorch's.
+        self.is_lent_and_pinned = False
         #: Where it is from, if it is a tensor on the simulated card.
         self.pool: Pool | None = None
         #: The checker keeps its uses here, by keys that tell the streams and the ways apart.

@@ -1,12 +1,14 @@
 """Stand-ins for the timing loops of the DSL, Triton and quack, on a machine with no card.
 
-Each would launch a kernel hundreds of times, for a time that means nothing here. A stand-in calls
-the function once, and gives the time that this took on the virtual clock.
+Each would launch a kernel hundreds of times, for a time that means nothing here. A stand-in gives
+the time of one call on the virtual clock. A tuner's calls the function once, and a benchmark's
+twice, so that a check sees whether one call races with the next.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -16,15 +18,18 @@ from cute_utils.launches import patching, streams
 from cute_utils.lowering.dsl import patches
 
 
-def _milliseconds(function: Callable[..., object], /, *args: Any, **kwargs: Any) -> float:
+def _milliseconds(
+    function: Callable[[], object], calls: int = 1, wait: Callable[[], None] = streams.synchronize
+) -> float:
     start = streams.Event()
     end = streams.Event()
     streams.synchronize()
     start.record(streams.DEFAULT)
-    function(*args, **kwargs)
-    streams.synchronize()
+    for _ in range(calls):
+        function()
+    wait()
     end.record(streams.DEFAULT)
-    return start.milliseconds_until(end)
+    return start.milliseconds_until(end) / calls
 
 
 def _dsl_benchmark(callable: Any, **options: Any) -> float:
@@ -32,13 +37,20 @@ def _dsl_benchmark(callable: Any, **options: Any) -> float:
     if given is None:
         make_arguments = options.get("workspace_generator") or testing.JitArguments
         given = make_arguments()
-    return 1000 * _milliseconds(callable, *given.args, **given.kwargs)
+    stream = streams.with_handle(int(options.get("stream") or 0))
+    wait = streams.synchronize if options.get("use_cupti") else stream.synchronize
+    # With several workspaces, one call and the next have different arguments.
+    is_repeated = options.get("workspace_count", 1) == 1 and (
+        options.get("warmup_iterations", 1) + options.get("iterations", 2) > 1
+    )
+    call = functools.partial(callable, *given.args, **given.kwargs)
+    return 1000 * _milliseconds(call, 2 if is_repeated else 1, wait)
 
 
 def _dsl_benchmark_for_autotune(callable: Any, *args: Any, **kwargs: Any) -> float:
     own = ("warmup_iterations", "iterations", "use_cold_l2", "print_verbose", "current_stream")
     kwargs = {name: value for name, value in kwargs.items() if name not in own}
-    return 1000 * _milliseconds(callable, *args, **kwargs)
+    return 1000 * _milliseconds(functools.partial(callable, *args, **kwargs))
 
 
 def _triton_benchmark(
@@ -48,7 +60,7 @@ def _triton_benchmark(
     return_mode: str = "mean",
     **options: Any,
 ) -> float | list[float]:
-    time = _milliseconds(fn)
+    time = _milliseconds(fn, calls=2)
     if quantiles is not None and len(quantiles) > 1:
         return [time] * len(quantiles)
     return [time] if return_mode == "all" else time
@@ -63,7 +75,7 @@ def _quack_benchmark(
     quantiles: Sequence[float] | None = None,
     **options: Any,
 ) -> float | list[float]:
-    time = _milliseconds(fn, *arg_sets[0], **kwarg_sets[0], **extra_kwargs)
+    time = _milliseconds(functools.partial(fn, *arg_sets[0], **kwarg_sets[0], **extra_kwargs))
     return [time] * len(quantiles) if quantiles else time
 
 

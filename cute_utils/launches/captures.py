@@ -50,6 +50,8 @@ class CapturedGraph:
         #: and the captured work that it stands for.
         self._events: dict[Event, tuple[Event, Clock]] = {}
         self._first = stream
+        #: The end of the last replay, which the next comes after on any stream.
+        self._last_replay = Event()
         stream.graph = self
         _open[self] = threading.get_ident()
 
@@ -109,7 +111,8 @@ class CapturedGraph:
 
     def _replay_now(self, stream: Stream) -> None:
         replaying = {self._first: stream, **self._branches}
-        Event().record(stream)  # no kernel of the graph starts before the work ahead of it ends
+        # This wait also keeps a kernel of the graph from starting before the work ahead of it ends.
+        stream.wait(self._last_replay)
         for captured, line, step in self._steps:
             token = CAPTURED_AT.set(line)
             try:
@@ -120,3 +123,4 @@ class CapturedGraph:
             end = Event()
             end.record(each)
             stream.wait(end)
+        self._last_replay.record(stream)

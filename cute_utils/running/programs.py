@@ -19,7 +19,7 @@ from cute_utils.checker.program.touches import Conduct, Touches
 from cute_utils.checker.program.unwritten import doubt_for_lack_of_junk
 from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
-from cute_utils.host.work import HOST, Clock, Engine, Lifetime, Work
+from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, Lifetime, Work
 from cute_utils.launches import captures, hardware, lifetimes, streams
 from cute_utils.launches.runtimes import KernelLaunch
 from cute_utils.running.audience import Audience
@@ -36,6 +36,10 @@ _OPEN_TO_HOST = (
     "A stream writes pinned memory of which the host has a raw address or a NumPy array. Reads "
     "through an address or a plain buffer are not seen, so races with those are not checked."
 )
+_SEVERAL_THREADS = (
+    "Several Python threads have submitted work. It is taken in the order in which they happened "
+    "to run, so a lock that is missing between them may not show."
+)
 _FORGOTTEN = (
     f"races with early work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
     "host. Only the latest of them are remembered, so synchronize now and then."
@@ -49,6 +53,8 @@ class ProgramChecker:
         self._pending = PendingTouches()
         self._pool_writes = PoolWrites()
         self._staged = StagedReads()
+        self._first_thread: threading.Thread | None = None
+        self._has_threads = False
         self._lock = threading.RLock()
         #: Where a card's own events order the calls: stands for the present call. Otherwise None.
         self._call: object = None
@@ -111,9 +117,12 @@ class ProgramChecker:
     def before_wait(self, waited_for: Clock) -> None:
         """The host is about to wait for some work."""
         with self._lock:
-            findings = [*map(wording.changed_by_host, self._staged.before_wait(waited_for))]
-        if findings:
-            Audience().tell(Report(findings))
+            report = Report([*map(wording.changed_by_host, self._staged.before_wait(waited_for))])
+            for used, job in self._staged.freed(waited_for):
+                why = "whether PyTorch has given this pinned memory to another tensor."
+                report.add_undecided(wording.freed_in_use(used, job), why)
+        if report.findings or report.not_covered:
+            Audience().tell(report)
 
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
         job.is_replayed = captures.CAPTURED_AT.get() is not None
@@ -125,6 +134,10 @@ class ProgramChecker:
             report.findings += map(wording.changed_by_host, spoilt)
             if self._pending.may_have_missed(work):
                 report.not_covered.append(_FORGOTTEN)
+        self._first_thread = self._first_thread or threading.current_thread()
+        self._has_threads |= self._first_thread is not threading.current_thread()
+        if self._has_threads and work.stream not in (HOST, DEFAULT_STREAM):
+            report.remarks.append(_SEVERAL_THREADS)
         written = (each.lifetime for each in located if each.touch.use.verb != "reads")
         if work.stream != HOST and any(lifetime.is_open_to_host for lifetime in written):
             report.remarks.append(_OPEN_TO_HOST)

@@ -15,6 +15,9 @@ from cute_utils.simulator.ptx.syntax import Place
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
 _REUSED = "That tensor has been freed, and PyTorch may have given its memory to this one."
 _ONLY_A_COMPILE = "Their streams are not ordered. Only the time of a cute.compile is between them."
+_IN_A_REPLAY = (
+    "A replay has a stream for each that was captured, so a wait may be missing in the capture."
+)
 _IN_ONE_POOL = (
     "That is another tensor, but one was freed before the other was made in the same graph pool, "
     "so PyTorch may have given them the same memory."
@@ -76,6 +79,18 @@ def changed_by_host(staged: Staged) -> Finding:
     return Finding("race", message, lines, count_is_exact=False)
 
 
+def freed_in_use(used: Located, job: Job) -> Finding:
+    """The finding for a pinned tensor that was freed under work of which PyTorch knows nothing."""
+    use = used.touch.use
+    message = (
+        f"{used.name} was freed\n"
+        f"  while {use.place.with_callers()} may still be {_DOING[use.verb]} it{_by(job)}.\n"
+        f"  Keep it until the host has waited for {_stream(job)}."
+    )
+    lines = files_and_lines(filter(None, [use.place, job.place]))
+    return Finding("race", message, lines, count_is_exact=False)
+
+
 def escaped(job: Job, capture: Place) -> Finding:
     """The finding for a launch, during a capture, on a stream that is not being captured."""
     launch = f"the launch at {job.place}" if job.place else "a launch"
@@ -127,7 +142,7 @@ def _reason(clash: LaunchClash) -> str:
             "programmatic_event, only a kernel's griddepcontrol.wait waits for the end."
         )
     if later.is_replayed:
-        return f"{text}No event orders them. Those are the streams of the replay, not the capture."
+        return f"{text}No event orders them.\n  {_IN_A_REPLAY}"
     on_default = [job for job in (later, earlier) if job.stream == DEFAULT_STREAM]
     if on_default and on_default[0].engine is Engine.SIMULATED_KERNEL:
         cause = "Has a launch lost its stream=?"

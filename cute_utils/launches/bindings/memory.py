@@ -62,12 +62,21 @@ def _require_no_capture(function: str, stream: Any) -> None:
 
 def _allocate_in_order(function: str, size: int, stream: Any) -> int:
     _require_no_capture(function, stream)
-    return _allocate(function, MemoryKind.CUDA, size)
+    address = _allocate(function, MemoryKind.CUDA, size)
+    _count_as_write(function, address, stream)
+    return address
 
 
 def _free_in_order(pointer: Any, stream: Any) -> None:
     _require_no_capture("cudaFreeAsync or cuMemFreeAsync", stream)
+    _count_as_write("an asynchronous free", int(pointer), stream)
     _release(int(pointer))
+
+
+def _count_as_write(name: str, address: int, stream: Any) -> None:
+    """Other streams may use an allocation only after it is made, and before it is freed."""
+    if (whole := _by_address.get(address)) is not None:
+        stream_of(stream).submit(name, writes=_operands([whole], *whole.span()))
 
 
 def _free(pointer: Any) -> None:

@@ -81,6 +81,7 @@ def install(undo: contextlib.ExitStack) -> None:
             if name != AS_ARRAY:
                 streams.access_on_host(name, [whole], [])
                 return result
+            storages.pinned_as_arrays.add(tensor.untyped_storage())
             whole.lifetime.is_open_to_host = True
             streams.access_on_host(name, [], [whole])
             return result.view(PinnedArray)

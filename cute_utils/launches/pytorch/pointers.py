@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from cute_utils.launches import hardware, lending
+from cute_utils.launches import hardware, lending, lifetimes
 from cute_utils.launches.arguments import Given, MemoryKind
 from cute_utils.launches.patching import set_attributes
 
@@ -41,7 +41,10 @@ class _Lender:
         if storage not in self._tensors:
             self._tensors[storage] = {}
             weakref.finalize(storage, lending.freed.extend, self._tensors[storage]).atexit = False
-        self._tensors[storage][_describe(tensor, address)] = None
+        described = _describe(tensor, address)
+        self._tensors[storage][described] = None
+        if described.memory is MemoryKind.PINNED:
+            lifetimes.of(storage).is_lent_and_pinned = True
 
     def __call__(self) -> list[Given]:
         lent = []

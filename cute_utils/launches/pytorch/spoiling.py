@@ -105,7 +105,9 @@ def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any])
                 sources.append(found[1])
     changed = schema.changed(operands)
     if left_alone in changed:
-        return call(operands)
+        table = call(operands)
+        unwritten.written_at(_picked(schema, operands), table.element_size())
+        return table
     tried = [*trials.run(schema, operands, masks, call)] if masks else []
     try:
         results = call(operands)
@@ -132,12 +134,17 @@ def _follow(schema: Schema, operands: Operands, call: Callable[[Operands], Any])
     return results
 
 
-def _spoil_as_picked(schema: Schema, operands: Operands, result: Any) -> None:
-    """A result is unwritten where the elements that were picked for it are."""
+def _picked(schema: Schema, operands: Operands) -> Any:
+    """The addresses of the elements that a call picks."""
     table = operands[schema.parameters[0]]
     strides = [stride * table.element_size() for stride in table.stride()]
     pick = picks.picker(schema.name, operands, keep=lambda value: value)
-    if found := unwritten.find_at(picked_addresses(pick, span(table)[0], table.shape, strides)):
+    return picked_addresses(pick, span(table)[0], table.shape, strides)
+
+
+def _spoil_as_picked(schema: Schema, operands: Operands, result: Any) -> None:
+    """A result is unwritten where the elements that were picked for it are."""
+    if found := unwritten.find_at(_picked(schema, operands)):
         is_spoilt, source = found
         _spoil(result, is_spoilt if is_spoilt.shape == result.shape else np.True_, source)
 

@@ -184,8 +184,15 @@ class Twins:
         return twin
 
 
+#: The pinned storages that have been given to NumPy, from which other tensors may be made.
+pinned_as_arrays = weakref.WeakSet[Any]()
+
+
 def is_pinned(tensor: Any, device: object = None) -> bool:
     """Whether a CPU tensor is in pinned memory."""
+    address = tensor.untyped_storage().data_ptr()
+    if any(0 <= address - each.data_ptr() < each.nbytes() for each in pinned_as_arrays):
+        return True
     start = tensor.untyped_storage()._cdata
     words = (native.word_at(start + i * native.WORD).value for i in range(_STORAGE_WORDS))
     return allocators.PINNED in words

@@ -16,9 +16,9 @@ Operands = dict[str, Any]
 #: By the id of each operand that has unwritten bytes: which bytes of its span those are.
 Masks = dict[int, unwritten.Mask]
 
-#: What the unwritten bytes of floats hold, in turn. That makes 0 and a large number of each sign,
-#: since a maximum hides some of those. A NaN could crash LAPACK.
-_FLOAT_BYTES = 0x00, 0x7B, 0xFB
+#: What the unwritten bytes of floats hold, in turn. That makes 0, a number near 1 and a large one
+#: of each sign, since a maximum or a histogram hides some of those. A NaN could crash LAPACK.
+_FLOAT_BYTES = 0x00, 0x3F, 0x7B, 0xFB
 #: CPU kernels may choose their path, and so their rounding, by an address's remainder by this.
 _ALIGNMENT = 64
 

@@ -108,3 +108,14 @@ def test_pytorchs_warm_up_on_empty_gradients_is_no_finding(tensors):
         )
         graphed(x).backward(tensors[1])
     assert x.grad.tolist() == [2] * SIZE
+
+
+def test_the_replays_of_one_graph_are_ordered_on_any_streams(tensors):
+    graph = torch.cuda.CUDAGraph()
+    with cu.check() as report:
+        with torch.cuda.graph(graph):
+            run(tensors[0], tensors[0], stream=torch.cuda.current_stream())
+        for _ in range(2):
+            with torch.cuda.Stream():
+                graph.replay()
+    assert len(report.launches) == 2

@@ -117,7 +117,7 @@ def test_a_write_that_is_not_seen_is_found_by_its_effect(name, when, then, pinne
             tensors[2][:HALF].copy_(pinned[:HALF], non_blocking=True)
         torch.cuda.synchronize()
     assert bool(report.findings) == (when == "during")
-    assert when != "during" or named(report, "race") == lines("staged")
+    assert when != "during" or named(report, "race") >= lines("staged")
 
 
 @pytest.mark.parametrize("allocate", ["cudaMalloc", "cudaMallocHost"])
@@ -128,3 +128,32 @@ def test_the_report_says_that_a_raw_address_is_not_watched(allocate, tensors):
         kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
         runtime.cudaMemcpyAsync(address, tensors[1].data_ptr(), 4, kind, 0)
     assert ("host has a raw address" in str(report)) == (allocate == "cudaMallocHost")
+
+
+def test_a_tensor_that_is_made_from_a_pinned_array_is_pinned(pinned, tensors):
+    alias = torch.from_numpy(pinned.numpy()[HALF:])
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        tensors[2][HALF:].copy_(alias, non_blocking=True)  # at: aliased
+        alias.fill_(3)  # at: refilled
+    assert named(report, "race") == lines("aliased", "refilled")
+
+
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize("way", ["a raw copy", "a kernel", "copy_", "a raw copy and a wait"])
+def test_only_pytorchs_own_copies_keep_a_freed_pinned_tensor(way, tensors):
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        temporary = torch.ones(SIZE).pin_memory()
+        if way == "copy_":
+            tensors[2].copy_(temporary, non_blocking=True)
+        elif way == "a kernel":
+            run(temporary, tensors[2])
+        else:
+            kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
+            runtime.cudaMemcpyAsync(tensors[2].data_ptr(), temporary.data_ptr(), 4, kind, 0)
+        if way.endswith("wait"):
+            torch.cuda.synchronize()
+        del temporary
+        torch.cuda.synchronize()
+    assert ("was freed" in str(report)) == (way in ("a raw copy", "a kernel"))

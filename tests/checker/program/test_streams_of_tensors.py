@@ -1,12 +1,15 @@
 """Kernels, PyTorch's operators, copies and the host, on the simulated card."""
 
+import functools
 import gc
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import cutlass.cute as cute
 import numpy as np
 import pytest
 from cuda.bindings import driver, runtime
+from cutlass import testing
 from cutlass.cute.runtime import from_dlpack
 
 import cute_utils as cu
@@ -266,3 +269,53 @@ def test_a_copy_of_cuda_bindings_races_with_a_kernel(waits, tensors):
         runtime.cudaMemcpy(result, out.data_ptr(), result.nbytes, to_host)  # at: memcpy
     assert bool(report.findings) != waits
     assert waits or named(report, "race") >= lines("memcpy", "store")
+
+
+@pytest.mark.parametrize("missing", ["nothing", "the first wait", "the second wait"])
+def test_memory_is_allocated_and_freed_in_a_streams_order(missing, tensors):
+    owner, user = torch.cuda.Stream(), torch.cuda.Stream()
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        address = runtime.cudaMallocAsync(4, owner.cuda_stream)[1]
+        if missing != "the first wait":
+            user.wait_stream(owner)
+        runtime.cudaMemsetAsync(address, 0, 4, user.cuda_stream)
+        if missing != "the second wait":
+            owner.wait_stream(user)
+        runtime.cudaFreeAsync(address, owner.cuda_stream)
+    assert len(report.findings) == (missing != "nothing")
+
+
+@pytest.mark.filterwarnings("ignore:There is no GPU")
+@pytest.mark.parametrize(
+    "fault", ["none", "it is told another stream", "a call overtakes the last"]
+)
+def test_a_benchmark_hides_no_race(fault, tensors):
+    x, middle, out = tensors
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+
+    def step():
+        if fault != "a call overtakes the last":
+            first.wait_stream(second)
+        run(x, middle, stream=first)
+        second.wait_stream(first)
+        run(middle, out, stream=second)
+
+    told = first if fault == "it is told another stream" else second
+    with cu.check(raises=False) as report:
+        arguments = testing.JitArguments()
+        testing.benchmark(
+            step, kernel_arguments=arguments, stream=driver.CUstream(told.cuda_stream)
+        )
+        out.cpu()
+    assert bool(report.findings) == (fault != "none")
+
+
+@pytest.mark.parametrize("in_a_thread", [False, True])
+def test_the_report_says_that_threads_are_taken_as_they_ran(in_a_thread, tensors):
+    with cu.check() as report, ThreadPoolExecutor(1) as pool:
+        run(*tensors[:2])
+        torch.cuda.synchronize()
+        again = functools.partial(run, *tensors[:2], stream=torch.cuda.Stream())
+        (pool.submit(again).result if in_a_thread else again)()
+    assert ("happened to run" in str(report)) == in_a_thread

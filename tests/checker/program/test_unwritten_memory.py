@@ -106,6 +106,7 @@ UNWRITTEN = {
     "conjugated": lambda t: (torch.complex(t, t).conj() * 2).abs(),
     "compared": lambda t: (t.view(torch.int32) != -100).float(),
     "in a narrow range": lambda t: ((t > 1) & (t < 2)).float(),
+    "counted in a range": lambda t: t.histc(SIZE, 0.5, 2),
     "solved for": lambda t: torch.linalg.solve(torch.eye(SIZE, device=t.device), t),
     "dropout": lambda t: torch.native_dropout(t, 0.5, True)[0],
     "a draw around it": lambda t: torch.normal(t, 1.0),
@@ -294,7 +295,7 @@ WRITERS = {
     "nothing": lambda t: None,
     "a fill with zeros": lambda t: t[:SIZE].zero_(),
     "a kernel's zeros": lambda t: run(-torch.ones_like(t[:SIZE]), t[:SIZE]),
-    "indexing": lambda t: t.view(4096, -1).index_fill_(0, indices(t)[:1], 2),
+    "indexing": lambda t: t.view(4096, -1).index_fill_(0, indices(t)[:1], 0),
 }
 
 
