@@ -41,7 +41,7 @@ _SEVERAL_THREADS = (
     "to run, so a lock that is missing between them may not show."
 )
 _FORGOTTEN = (
-    f"races with early work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
+    f"races with older work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
     "host. Only the latest of them are remembered, so synchronize now and then."
 )
 
