@@ -35,7 +35,7 @@ def kinds(report):
 )
 def test_a_finding_is_reported_however_the_script_goes_on(body, tmp_path):
     status, report = check(tmp_path, KERNELS + body)
-    assert (status, report["verdict"], kinds(report)) == (1, "findings", ["race"])
+    assert (status, report["verdict"], kinds(report)) == (1, "findings", ["race"]), report
 
 
 def test_children_are_checked_in_the_one_report(tmp_path):

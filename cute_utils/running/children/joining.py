@@ -15,7 +15,7 @@ from cute_utils.frames import is_users
 from cute_utils.running.children import inheritance
 
 #: How long a thread that nobody joined is given to reach its launch, as the process exits.
-_GRACE_SECONDS = 2.0
+_GRACE_SECONDS = 1.0
 
 _blocks = contextlib.ExitStack()
 _has_joined = False
@@ -64,10 +64,13 @@ def _report_uncaught_errors() -> None:
 
 def _let_threads_go_on_compiling() -> None:
     """The DSL's first compile hashes its own files in a pool, which ends with the main thread."""
+    from cute_utils.launches import turns
     from cute_utils.lowering.dsl import patches
 
     if _threads_of_the_program():
-        patches.front_ends()[0].get_version()
+        front_end = patches.front_ends()[0]
+        with turns.tracing():  # or another thread may still be hashing when this one is done
+            front_end.get_version()
 
 
 def _let_daemon_threads_finish() -> None:
