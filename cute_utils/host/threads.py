@@ -17,6 +17,8 @@ _this_thread = threading.local()
 
 
 def _hide_garbage(phase: str, _details: object) -> None:
+    # This also thaws what the program has frozen, which costs it only time. To hold the objects
+    # of `gc.get_objects` instead would break a tuple that another thread is building.
     if getattr(_this_thread, "is_ours", False):
         (gc.freeze if phase == "start" else gc.unfreeze)()
 
