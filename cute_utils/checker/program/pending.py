@@ -50,6 +50,10 @@ class Job:
     #: Whether a graph's replay does it.
     is_replayed: bool = False
 
+    def is_in(self, clock: Clock) -> bool:
+        """Whether a clock counts it as finished."""
+        return self.number <= clock.get(self.stream, 0)
+
 
 class Located(NamedTuple):
     """A touch at its real addresses, with the allocation that it is in."""
@@ -117,7 +121,7 @@ class PendingTouches:
             self._touches.clear()
         self._latest = {s: n for s, n in self._latest.items() if n > waited_for.get(s, 0)}
         for lifetime, kept in list(self._touches.items()):
-            kept[:] = [each for each in kept if not _has(waited_for, each.job)]
+            kept[:] = [each for each in kept if not each.job.is_in(waited_for)]
             if not kept:
                 del self._touches[lifetime]
 
@@ -125,7 +129,7 @@ class PendingTouches:
         clashes = []
         flag_writers = set()
         for later, earlier, is_reused in self._unordered(work, touches):
-            is_awaited = _has(work.after, earlier.job)
+            is_awaited = earlier.job.is_in(work.after)
             now, before = later.touch.use, earlier.touch.use
             # With no trigger, the next kernel starts as the last block exits. Its reads are over by
             # then, but its writes may still be on their way.
@@ -153,13 +157,13 @@ class PendingTouches:
         """
         for lifetime, kept in list(self._touches.items()):
             for earlier in () if lifetime.is_freed else kept:
-                if not _has(work.at_start, earlier.job):
+                if not earlier.job.is_in(work.at_start):
                     for later in touches:
                         yield later, earlier, lifetime.may_share_memory(later.lifetime)
         for later in touches:
             for stream, number, earlier in later.lifetime.inherited.values():
                 is_of_this_check = number >= self._first.get(stream, math.inf)
-                if is_of_this_check and not _has(work.at_start, earlier.job):
+                if is_of_this_check and not earlier.job.is_in(work.at_start):
                     yield later, earlier, True
 
     def _keep(self, lifetime: Lifetime, new: _Pending) -> None:
@@ -179,10 +183,6 @@ class PendingTouches:
         if len(self._touches) > MOST_ALLOCATIONS:
             for _, job in self._touches.pop(next(iter(self._touches))):
                 self._forgotten[job.stream] = max(job.number, self._forgotten.get(job.stream, 0))
-
-
-def _has(clock: Clock, job: Job) -> bool:
-    return job.number <= clock.get(job.stream, 0)
 
 
 def _merged(touches: list[_Pending]) -> list[_Pending]:

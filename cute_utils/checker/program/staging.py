@@ -26,7 +26,7 @@ class Staged(NamedTuple):
 
     def has_changed(self, waited_for: Clock) -> bool:
         """Whether its bytes differ now, although the host has not waited for it."""
-        if self.read.lifetime.is_freed or self.job.number <= waited_for.get(self.job.stream, 0):
+        if self.read.lifetime.is_freed or self.job.is_in(waited_for):
             return False
         extents = self.read.touch.extents
         changed = extents.start + np.flatnonzero(_bytes_around(extents) != self.held)
@@ -71,7 +71,7 @@ class StagedReads:
     def freed(self, waited_for: Clock) -> Iterator[tuple[Located, Job]]:
         """The uses of pinned tensors that have been freed since, with no wait for them."""
         for key, (used, job) in list(self._lent.items()):
-            is_over = job.number <= waited_for.get(job.stream, 0)
+            is_over = job.is_in(waited_for)
             if is_over or used.lifetime.is_freed:
                 del self._lent[key]
                 if not is_over:
@@ -81,7 +81,7 @@ class StagedReads:
         """The reads that have been spoilt by now."""
         for key, staged in list(self._staged.items()):
             has_changed = staged.has_changed(waited_for)
-            if has_changed or staged.job.number <= waited_for.get(staged.job.stream, 0):
+            if has_changed or staged.job.is_in(waited_for):
                 del self._staged[key]
             if has_changed:
                 yield staged

@@ -42,16 +42,18 @@ def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
             notes.setdefault(doubt, f"This may be a race: {what}\n  {doubt}")
             continue
         places = [later.place, earlier.place, clash.later_job.place, clash.earlier_job.place]
-        lines = files_and_lines(filter(None, places))
-        message = f"{what}\n  {_reason(clash)}"
-        finding = Finding("race", message, lines, count_is_exact=False)
+        finding = _race(f"{what}\n  {_reason(clash)}", *places)
         if unknown := _unknown(clash):
             report.add_undecided(finding, unknown)
         else:
-            findings.setdefault(lines, finding)
+            findings.setdefault(finding.places, finding)
     report.findings += findings.values()
     report.remarks += notes.values()
     return report
+
+
+def _race(message: str, *places: Place | None) -> Finding:
+    return Finding("race", message, files_and_lines(filter(None, places)), count_is_exact=False)
 
 
 def overwritten(read: Located, job: Job, write: Write) -> Finding:
@@ -63,8 +65,7 @@ def overwritten(read: Located, job: Job, write: Write) -> Finding:
         f"  {_IN_ONE_POOL} Replay graphs that share a pool in the order of their captures, or copy "
         "a result before the next replay."
     )
-    places = [use.place, write.place, job.place, write.job.place]
-    return Finding("race", message, files_and_lines(filter(None, places)), count_is_exact=False)
+    return _race(message, use.place, write.place, job.place, write.job.place)
 
 
 def changed_by_host(staged: Staged) -> Finding:
@@ -75,8 +76,7 @@ def changed_by_host(staged: Staged) -> Finding:
         f"  while {place.with_callers()} may still have been reading it{_by(staged.job)}.\n"
         f"  Wait for {_stream(staged.job)} before that memory is written again."
     )
-    lines = files_and_lines(filter(None, [place, staged.job.place]))
-    return Finding("race", message, lines, count_is_exact=False)
+    return _race(message, place, staged.job.place)
 
 
 def freed_in_use(used: Located, job: Job) -> Finding:
@@ -87,8 +87,7 @@ def freed_in_use(used: Located, job: Job) -> Finding:
         f"  while {use.place.with_callers()} may still be {_DOING[use.verb]} it{_by(job)}.\n"
         f"  Keep it until the host has waited for {_stream(job)}."
     )
-    lines = files_and_lines(filter(None, [use.place, job.place]))
-    return Finding("race", message, lines, count_is_exact=False)
+    return _race(message, use.place, job.place)
 
 
 def escaped(job: Job, capture: Place) -> Finding:

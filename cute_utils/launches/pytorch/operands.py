@@ -10,6 +10,9 @@ from typing import Any
 
 import torch
 
+#: The arguments of one call, by name.
+Operands = dict[str, Any]
+
 # The parameters that may have any number of elements on the CPU, although others are on the card.
 _MAY_BE_ON_THE_CPU = {
     "copy_": ("self", "src"),

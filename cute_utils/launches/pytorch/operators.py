@@ -26,6 +26,7 @@ from cute_utils.launches import lifetimes, streams
 from cute_utils.launches.pytorch import accesses, cuda_streams, generators, queries, storages
 from cute_utils.launches.pytorch.composites import COMPOSITES
 from cute_utils.launches.pytorch.operands import (
+    Operands,
     aten_operator,
     registered_for,
     schema_of,
@@ -35,7 +36,6 @@ from cute_utils.launches.pytorch.operands import (
 from cute_utils.launches.pytorch.variants import VARIANTS
 
 Kernel = Callable[..., Any]
-Operands = dict[str, Any]
 
 _aten = torch.ops.aten
 _META = torch.device("meta")

@@ -28,13 +28,13 @@ from cute_utils.launches.patching import set_attributes
 from cute_utils.launches.pytorch import empties, picks, trials
 from cute_utils.launches.pytorch.elements import by_element, bytes_of, is_plain, span
 from cute_utils.launches.pytorch.operands import (
+    Operands,
     Schema,
     aten_operator,
     registered_for,
     schema_of,
     tensors_in,
 )
-from cute_utils.launches.pytorch.trials import Operands
 
 #: Each operator that has a CPU kernel is followed, and nearly all others are made of those. These
 #: have one kernel for all devices, which does its own work.

@@ -10,9 +10,14 @@ import torch
 
 from cute_utils.host import unwritten
 from cute_utils.launches.pytorch.elements import span
-from cute_utils.launches.pytorch.operands import Schema, copy_lazy_bits, tensors_in, with_tensors
+from cute_utils.launches.pytorch.operands import (
+    Operands,
+    Schema,
+    copy_lazy_bits,
+    tensors_in,
+    with_tensors,
+)
 
-Operands = dict[str, Any]
 #: By the id of each operand that has unwritten bytes: which bytes of its span those are.
 Masks = dict[int, unwritten.Mask]
 
