@@ -1,10 +1,11 @@
 """Which of Python's frames run the user's code."""
 
 import sys
+import threading
 from types import FrameType
 
 _LIBRARIES = frozenset(("cute_utils", "cutlass", "contextlib", "typing_extensions", "warnings"))
-_HELPERS = frozenset(("torch", "numpy", "copy"))
+_HELPERS = frozenset(("torch", "numpy", "copy", "ctypes"))
 
 
 def is_users(frame: FrameType) -> bool:
@@ -13,14 +14,25 @@ def is_users(frame: FrameType) -> bool:
     return _package(frame) not in _LIBRARIES or frame.f_code.co_filename.startswith("<doctest")
 
 
+def is_ours(frame: FrameType) -> bool:
+    """Whether a frame runs this library's code."""
+    return _package(frame) == "cute_utils" and not is_users(frame)
+
+
 def users_line(start: FrameType | None = None) -> tuple[str, int]:
     """The file and the line of the innermost call that is the user's, and not PyTorch's or NumPy's.
 
-    The search goes outwards from `start`, or else from the caller.
+    The search goes outwards from `start`, or else from the caller. A thread that C++ has started,
+    as autograd's are, has no such call, and is taken to work for the main thread.
     """
     frame = start or sys._getframe(1)
     while frame.f_back is not None and not (is_users(frame) and _package(frame) not in _HELPERS):
         frame = frame.f_back
+    main = threading.main_thread()
+    if is_ours(frame) and threading.get_ident() != main.ident:
+        in_main = sys._current_frames().get(main.ident or 0)
+        if in_main is not None and start is None:
+            return users_line(in_main)
     return frame.f_code.co_filename, frame.f_lineno
 
 

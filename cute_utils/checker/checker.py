@@ -340,8 +340,7 @@ class Checker(Observer):
             self._orders[wave].mbarriers.use(step, use, threads, slots, counts)
 
     def mbarrier_pass(self, wave: Wave, step: Step, threads: Indices, slots: Indices) -> None:
-        # A try whose result is dropped orders nothing: on a card it may have failed.
-        if not set(step.writes) <= set(step.dead):
+        if not self._history.tries.is_in_vain(step):  # on a card it may have failed
             self._orders[wave].mbarriers.passed(step, threads, slots)
 
     def phase_complete(self, wave: Wave, slots: Indices) -> None:

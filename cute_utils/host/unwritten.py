@@ -34,6 +34,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from cute_utils.host.mistakes import Line, Mistake
+from cute_utils.notebooks import place_name
 from cute_utils.scopes import Setting
 
 Bytes = NDArray[np.uint8]
@@ -46,6 +48,11 @@ JUNK_SEED = Setting[int]("junk seed")
 #: A larger allocation gets no junk, which would take memory that it may never need. It keeps the
 #: zeros of fresh memory, so a writer that is only noticed is missed where it writes zeros.
 MOST_BYTES = 1 << 28
+#: Why a use of such an allocation's unwritten bytes is no sure finding.
+FOR_LACK_OF_JUNK = (
+    f"whether zeros were stored unseen in a tensor of over {MOST_BYTES >> 20} MiB. "
+    "Fill that tensor, or make it smaller."
+)
 #: An allocation is dealt with in pages of this size, from its start. Each has the same junk.
 PAGE = 1 << 16
 _WORD = 8
@@ -59,11 +66,14 @@ class AllocatingCall(NamedTuple):
     line: int
     has_junk: bool = True
 
-
-#: Is told each line at which the host takes a number that depends on unwritten bytes.
-HOST_USES = Setting[Callable[[tuple[str, int], AllocatingCall], None]]("uses by the host")
-#: Is told each line at which it takes such bytes as an array or a list, which it may never use.
-HAND_OVERS = Setting[Callable[[tuple[str, int], AllocatingCall], None]]("hand-overs")
+    def mistake(self, line: Line, what: str) -> Mistake:
+        """A line of the host's code does something with this memory while it is unwritten."""
+        message = (
+            f"{place_name(*line)} {what}.\n  Their tensor was made by {self.call} at "
+            f"{place_name(self.file, self.line)}, which does not clear it."
+        )
+        lines = line, (self.file, self.line)
+        return Mistake("uninitialised", message, lines, "" if self.has_junk else FOR_LACK_OF_JUNK)
 
 
 class _Page(NamedTuple):
@@ -270,10 +280,26 @@ def find_at(addresses: NDArray[np.int64]) -> tuple[Mask, AllocatingCall] | None:
 
 def written_at(addresses: NDArray[np.int64], width: int) -> None:
     """`written`, for elements of some width that may lie far apart."""
+    for lowest, chosen in _masks_of(addresses, width):
+        written(lowest, chosen)
+
+
+def spoil_at(
+    addresses: NDArray[np.int64],
+    width: int,
+    source: AllocatingCall,
+    within: tuple[object, int, int],
+) -> None:
+    """`spoil`, for elements of some width that may lie far apart."""
+    for lowest, chosen in _masks_of(addresses, width):
+        spoil(lowest, chosen, source, within)
+
+
+def _masks_of(addresses: NDArray[np.int64], width: int) -> Iterator[tuple[int, Mask]]:
     for _, lowest, offsets in _by_page(addresses):
         chosen = np.zeros(offsets[-1] + width, bool)
         chosen[offsets[:, None] + np.arange(width)] = True
-        written(lowest, chosen)
+        yield lowest, chosen
 
 
 def written(address: int, chosen: Mask) -> None:

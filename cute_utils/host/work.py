@@ -20,8 +20,6 @@ Clock = dict[int, int]
 #: The handle of the default stream, and the one that stands for the host in its own accesses.
 DEFAULT_STREAM = 0
 HOST = -1
-#: The name of the work with which the host takes pinned memory as an array, to use when it likes.
-AS_ARRAY = "numpy"
 
 
 def covers(clock: Clock, other: Clock) -> bool:
@@ -66,10 +64,10 @@ class Lifetime:
     def __init__(self, start: int) -> None:
         self.start = start
         self.is_freed = False
-        #: Whether the host has its raw address or an array over it, and so may use it unseen.
+        #: Until it is freed: a weak reference to the object whose end frees it.
+        self.root: Callable[[], object] | None = None
+        #: Whether it is pinned, and its address has gone to code that is not PyTorch's.
         self.is_open_to_host = False
-        #: Whether it is a pinned tensor whose address has gone to code that is not PyTorch's.
-        self.is_lent_and_pinned = False
         #: Where it is from, if it is a tensor on the simulated card.
         self.pool: Pool | None = None
         #: The checker keeps its uses here, by keys that tell the streams and the ways apart.

@@ -7,12 +7,13 @@ from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 
 from cute_utils import frames
+from cute_utils.host import tripwires
+from cute_utils.host.mistakes import Line
 from cute_utils.host.work import Clock, covers, joined
 from cute_utils.launches import streams
 from cute_utils.launches.streams import CaptureError, Event, Stream
 
 Step = Callable[[Stream], None]
-Line = tuple[str, int]
 
 #: During a replay: the line at which the present step was captured.
 CAPTURED_AT = ContextVar[Line | None]("line of a capture", default=None)
@@ -107,7 +108,8 @@ class CapturedGraph:
 
     def replay(self, stream: Stream) -> None:
         """Do the work, in the order of its capture, as the next piece of a stream's."""
-        streams.run_or_capture(stream, self._replay_now)
+        with tripwires.lifted():
+            streams.run_or_capture(stream, self._replay_now)
 
     def _replay_now(self, stream: Stream) -> None:
         replaying = {self._first: stream, **self._branches}

@@ -10,16 +10,22 @@ import contextlib
 import functools
 import sys
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from cute_utils.host import tripwires
 from cute_utils.host.work import Lifetime
 from cute_utils.launches import streams
 from cute_utils.lowering.dsl import patches
+from cute_utils.scopes import Setting
 
-#: By the id of each live root: its lifetime, and the weak reference that tells of its end.
-_lifetimes: dict[int, tuple[Lifetime, object]] = {}
+#: Each is told of a lifetime as it becomes open to the host.
+OPENINGS = Setting[Callable[[Lifetime], None]]("openings")
+
+#: By the id of each live root: its lifetime.
+_lifetimes: dict[int, Lifetime] = {}
 #: By the address of a storage on the simulated card: the streams that `record_stream` has named.
 _recorded: dict[int, set[int]] = {}
 
@@ -41,21 +47,33 @@ def of(owner: Any) -> Lifetime:
     key = id(root)
     is_storage = isinstance(root, getattr(sys.modules.get("torch"), "UntypedStorage", ()))
     start = root.data_ptr() if is_storage else 0
-    known, _ = _lifetimes.get(key, (None, None))
+    known = _lifetimes.get(key)
     if known is not None and known.start == start:  # a storage that is resized moves
         return known
     _end(key)
     lifetime = Lifetime(start)
     with contextlib.suppress(TypeError):
-        _lifetimes[key] = lifetime, weakref.ref(root, functools.partial(_end, key))
+        lifetime.root = weakref.ref(root, functools.partial(_end, key))
+        _lifetimes[key] = lifetime
     return lifetime
 
 
+def open_to_host(owner: Any) -> None:
+    """The host has got the address of some pinned memory, or an array over it."""
+    lifetime = of(owner)
+    if not lifetime.is_open_to_host:
+        with tripwires.lifted():
+            lifetime.is_open_to_host = True
+            for listener in OPENINGS.all():
+                listener(lifetime)
+
+
 def _end(key: int, _reference: object = None) -> None:
-    lifetime, _ = _lifetimes.pop(key, (None, None))
+    lifetime = _lifetimes.pop(key, None)
     if lifetime is None:
         return
     lifetime.is_freed = True
+    lifetime.root = None
     recorded = _recorded.pop(lifetime.start, set())
     pool = lifetime.pool
     if pool is not None and not pool.is_for_graphs:

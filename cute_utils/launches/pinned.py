@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cute_utils.host import tripwires
 from cute_utils.host.work import Operand
 from cute_utils.launches import lifetimes, streams
 
@@ -17,13 +18,16 @@ _READ_NOTHING = """
 """.split()
 #: These write their first argument.
 _WRITE_THE_FIRST = "copyto", "put", "place", "putmask", "put_along_axis", "fill_diagonal"
-_READING_METHODS = "tolist item copy astype flatten tobytes argmax argmin argsort nonzero dot"
+_READING_METHODS = (
+    "tolist item copy astype flatten tobytes tofile argmax argmin argsort nonzero dot"
+)
 _WRITING_METHODS = "fill sort"
 
 
 class PinnedArray(np.ndarray[Any, Any]):
     """What `.numpy()` gives for a pinned tensor. Its views are such arrays, and its copies not."""
 
+    @tripwires.lifted()
     def __getitem__(self, key: Any) -> Any:
         result = _plain(self)[key]
         if _is_view(result, self):
@@ -31,10 +35,12 @@ class PinnedArray(np.ndarray[Any, Any]):
         _tell(reads=[_operand(self, lambda addresses: addresses[key])])
         return result
 
+    @tripwires.lifted()
     def __setitem__(self, key: Any, value: Any) -> None:
         _plain(self)[key] = _plain(value)
         _tell(map(_operand, _pinned_in(value)), [_operand(self, lambda addresses: addresses[key])])
 
+    @tripwires.lifted()
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         outputs = options.get("out", ())
         result = getattr(ufunc, method)(*_plain(inputs), **_plain(options))
@@ -42,6 +48,7 @@ class PinnedArray(np.ndarray[Any, Any]):
         _tell(map(_operand, _pinned_in(inputs)), map(_operand, _pinned_in(written)))
         return outputs[0] if len(outputs) == 1 else result
 
+    @tripwires.lifted()
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = function(*_plain(args), **_plain(kwargs))
         if _is_view(result, self) and "out" not in kwargs:
@@ -54,12 +61,14 @@ class PinnedArray(np.ndarray[Any, Any]):
             _tell(map(_operand, _pinned_in(args[first:])), map(_operand, written))
         return result
 
+    @tripwires.lifted()
     def __repr__(self) -> str:
         _tell(reads=[_operand(self)])
         return repr(_plain(self))
 
 
 def _telling(name: str, *, writes: bool) -> Callable[..., Any]:
+    @tripwires.lifted()
     def method(array: PinnedArray, *args: Any, **kwargs: Any) -> Any:
         result = getattr(_plain(array), name)(*_plain(args), **_plain(kwargs))
         if _is_view(result, array):

@@ -26,6 +26,8 @@ import weakref
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from cute_utils import frames
+from cute_utils.host import mistakes, tripwires
 from cute_utils.host.work import (
     DEFAULT_STREAM,
     HOST,
@@ -37,6 +39,8 @@ from cute_utils.host.work import (
     covers,
     joined,
 )
+from cute_utils.launches.polls import Poll
+from cute_utils.notebooks import place_name
 from cute_utils.scopes import Setting
 
 if TYPE_CHECKING:
@@ -77,10 +81,6 @@ class _Card:
 _card = _Card()
 
 
-def _join(clock: Clock, other: Clock) -> None:
-    clock.update(joined(clock, other))
-
-
 class CaptureError(RuntimeError):
     """Something was done that CUDA forbids while a stream is captured into a graph."""
 
@@ -103,7 +103,7 @@ class Stream:
         self._at_trigger: Clock | None = None
         #: The kernels for which the next one's `griddepcontrol.wait` waits, by programmatic events.
         self._promised: Clock = {}
-        self._poll = _Poll()
+        self._poll = Poll()
         with _lock:
             _card.streams[self.handle] = self
 
@@ -143,7 +143,7 @@ class Stream:
     def note_wait(self, kernel: Work, *, holds_back: bool) -> None:
         """Its last kernel has run a `griddepcontrol.wait`: before its trigger, if `holds_back`."""
         with _lock:
-            _join(self._clock, kernel.after)
+            self._clock = joined(self._clock, kernel.after)
             if holds_back and self._at_trigger is not None:
                 after_wait = kernel.after | {self.handle: kernel.number - 1}
                 self._at_trigger = joined(self._at_trigger, after_wait)
@@ -158,13 +158,13 @@ class Stream:
 
     def _catch_up(self) -> None:
         """Take in the order that needs no event: the host's waits and the default stream's."""
-        _join(self._clock, _card.host)
+        self._clock = joined(self._clock, _card.host)
         before = self._clock.copy()
         if self is DEFAULT:
             for other in _blocking_streams():
-                _join(self._clock, other._clock)
+                self._clock = joined(self._clock, other._clock)
         elif self.blocking:
-            _join(self._clock, DEFAULT._clock)
+            self._clock = joined(self._clock, DEFAULT._clock)
         if self._clock != before:
             self._at_trigger = None
 
@@ -174,7 +174,7 @@ class Stream:
             self.graph.add(self, lambda stream: stream.wait(event))
             return
         with _lock:
-            _join(self._clock, event.clock)
+            self._clock = joined(self._clock, event.clock)
             self._promised = joined(self._promised, event.promised)
             self._at_trigger = None
             if event.graph is not None and event.graph.is_capturing:
@@ -185,18 +185,18 @@ class Stream:
         if self.graph is not None:
             raise CaptureError("the host waits for the stream.")
         _before_wait()
-        with _lock:
-            self._catch_up()
-            _wait_on_host(self._clock)
+        _wait_on_host(self._clock_now())
 
     def query(self) -> bool:
-        """Whether the work so far is done. See `_Poll`."""
+        """Whether the work so far is done. See `polls`."""
         if self.graph is not None:
             raise CaptureError("the host queries the stream.")
-        _before_wait()
+        return _finds_done(self._poll, self._clock_now())
+
+    def _clock_now(self) -> Clock:
         with _lock:
             self._catch_up()
-            return self._poll.finds_done(self._clock)
+            return self._clock.copy()
 
     def destroy(self) -> None:
         """Forget the stream. Its work so far is taken to be done."""
@@ -207,36 +207,35 @@ class Stream:
 
 
 def _before_wait() -> None:
-    for listener in BEFORE_WAITS.all():
-        listener(_card.host)
+    with tripwires.lifted():
+        for listener in BEFORE_WAITS.all():
+            listener(_card.host)
 
 
 def _wait_on_host(clock: Clock) -> None:
     """`_card.host` is replaced and not changed, since earlier work refers to it."""
-    if not covers(_card.host, clock):
-        _card.host = joined(_card.host, clock)
+    with tripwires.lifted(), _lock:
+        if not covers(_card.host, clock):
+            _card.host = joined(_card.host, clock)
 
 
-class _Poll:
-    """Answers the queries of one stream or event.
+def waited_for() -> Clock:
+    """The work that the host has waited for."""
+    return _card.host
 
-    Work that the host has not waited for is busy at the first query, and done at the next. So a
-    loop that polls ends, and a program that goes on whatever the answer has waited for nothing.
-    """
 
-    def __init__(self) -> None:
-        self._was_busy = False
-
-    def finds_done(self, clock: Clock) -> bool:
-        if self._was_busy:
-            _wait_on_host(clock)
-        self._was_busy = not covers(_card.host, clock)
-        return not self._was_busy
+def _finds_done(poll: Poll, clock: Clock) -> bool:
+    """Answer a query for some work."""
+    _before_wait()
+    if not covers(_card.host, clock) and poll.has_lasted(_card.nanoseconds):
+        _wait_on_host(clock)
+    return covers(_card.host, clock)
 
 
 def _tell_watchers(work: Work) -> None:
-    for watcher in _card.watchers.copy():
-        watcher(work)
+    with tripwires.lifted():
+        for watcher in _card.watchers.copy():
+            watcher(work)
 
 
 def access_on_host(name: str, reads: Sequence[Operand], writes: Sequence[Operand]) -> None:
@@ -252,7 +251,7 @@ def clock_of(handles: Iterable[int]) -> Clock:
     """The work that is over once these streams have done all that they have been given."""
     clock: Clock = {}
     for handle in handles:
-        _join(clock, with_handle(handle)._clock.copy())
+        clock = joined(clock, with_handle(handle)._clock.copy())
     return clock
 
 
@@ -289,17 +288,17 @@ def synchronize() -> None:
     """Make the host wait for every stream."""
     _before_wait()
     with _lock:
-        for stream in _card.streams.values():
-            if stream.graph is not None:
-                raise CaptureError("the host waits for the stream.")
-            _wait_on_host(stream._clock)
+        if any(stream.graph is not None for stream in _card.streams.values()):
+            raise CaptureError("the host waits for the stream.")
+        clock = clock_of(_card.streams)
+    _wait_on_host(clock)
 
 
 class Event:
     """A point in a stream's work."""
 
-    def __init__(self, *, is_external: bool = False) -> None:
-        self.handle = next(_new_handles)
+    def __init__(self, *, is_external: bool = False, handle: int | None = None) -> None:
+        self.handle = next(_new_handles) if handle is None else handle
         #: Whether a graph's replays record this very event, and wait for it.
         self.is_external = is_external
         self.clock: Clock = {}
@@ -309,7 +308,7 @@ class Event:
         self.nanoseconds: int | None = None
         #: The graph that was being captured there, if one was.
         self.graph: CapturedGraph | None = None
-        self._poll = _Poll()
+        self._poll = Poll()
         _card.events[self.handle] = self
 
     def record(self, stream: Stream) -> None:
@@ -328,7 +327,7 @@ class Event:
         """Let it stand for some work, from now on."""
         self.clock, self.promised = clock, promised
         self.graph = None
-        self._poll = _Poll()
+        self._poll = Poll()
         _card.nanoseconds += _STEP_NANOSECONDS
         self.nanoseconds = _card.nanoseconds
 
@@ -337,20 +336,25 @@ class Event:
         if self.graph is not None and self.graph.is_capturing:
             raise CaptureError("the host waits for an event.")
         _before_wait()
-        with _lock:
-            _wait_on_host(self.clock)
+        _wait_on_host(self.clock)
 
     def query(self) -> bool:
-        """Whether the work that it has recorded is done. See `_Poll`."""
+        """Whether the work that it has recorded is done. See `polls`."""
         if self.graph is not None and self.graph.is_capturing:
             raise CaptureError("the host queries an event.")
-        _before_wait()
-        with _lock:
-            return self._poll.finds_done(self.clock)
+        return _finds_done(self._poll, self.clock)
 
     def milliseconds_until(self, end: Event) -> float:
         """The time on the virtual clock between two recorded events. The first call warns."""
         assert self.nanoseconds is not None and end.nanoseconds is not None
+        if not covers(_card.host, joined(self.clock, end.clock)):
+            line = frames.users_line()
+            message = (
+                f"{place_name(*line)} asks for the time between two events, and the host has not "
+                "waited for both.\n  On a card that fails if their work is still running. "
+                "Synchronize first."
+            )
+            mistakes.tell(mistakes.Mistake("race", message, (line,)))
         if not _card.has_warned_of_times:
             _card.has_warned_of_times = True
             warnings.warn(
@@ -365,6 +369,11 @@ class Event:
 def event_with_handle(handle: int) -> Event | None:
     """The event that a `CUevent` stands for, if it is one of the simulated card's."""
     return _card.events.get(handle)
+
+
+def virtual_time() -> int:
+    """The virtual clock, in nanoseconds. All work moves it on."""
+    return _card.nanoseconds
 
 
 def pass_time(nanoseconds: int) -> None:

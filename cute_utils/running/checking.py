@@ -16,20 +16,16 @@ from cute_utils.checker.ignoring import Ignored
 from cute_utils.checker.omissions import Omissions
 from cute_utils.checker.verdicts import judge
 from cute_utils.errors import CheckError, CuteUtilsError
+from cute_utils.host import mistakes, tripwires
 from cute_utils.host.simulated import IS_SIMULATING
-from cute_utils.host.unwritten import HAND_OVERS, HOST_USES
 from cute_utils.host.work import Clock, Engine, Work
-from cute_utils.launches import hardware, pytorch, streams
+from cute_utils.launches import hardware, lifetimes, python_threads, pytorch, real_streams, streams
 from cute_utils.launches.borrowing import FAULTS_OF_GRAPHS
 from cute_utils.launches.calls import HostCall
 from cute_utils.running.audience import Audience, attach_keys
 from cute_utils.running.checked_calls import CallChecker
 from cute_utils.running.children.journals import Entry, Journal
-from cute_utils.running.programs import (
-    remark_on_hand_over,
-    report_fault_of_graph,
-    report_use_by_host,
-)
+from cute_utils.running.programs import report_fault_of_graph, report_mistake
 from cute_utils.running.runners import RUNNERS, Arrays, Runner, runner_in_charge
 from cute_utils.running.settings import Settings, read_settings
 from cute_utils.running.termination import on_termination
@@ -95,7 +91,7 @@ class CheckingRunner(Runner):
     """A `with` block whose kernels are checked. Its `listeners` hear the results."""
 
     is_checking = True
-    #: Whether it follows unwritten memory through PyTorch's operators, which is slow to begin.
+    #: Whether it follows PyTorch's operators, which is slow to begin.
     follows_operators = True
 
     def __init__(self, settings: Settings, arrays: Arrays = ()) -> None:
@@ -115,10 +111,14 @@ class CheckingRunner(Runner):
     def _begin(self, stack: contextlib.ExitStack) -> None:
         stack.enter_context(pytorch.lending_what_is_pointed_at())
         if self.follows_operators:
-            stack.enter_context(pytorch.following_unwritten_memory())
-        stack.enter_context(
-            HOST_USES.scope(report_use_by_host).set(HAND_OVERS, remark_on_hand_over)
-        )
+            stack.enter_context(pytorch.following_operators())
+        if hardware.has_gpu():
+            stack.enter_context(real_streams.following_bindings)
+        stack.enter_context(python_threads.following)
+        stack.enter_context(mistakes.LISTENERS.scope(report_mistake))
+        stack.enter_context(mistakes.LAST_LOOKS.scope(stack.enter_context(contextlib.ExitStack())))
+        stack.enter_context(tripwires.laid_by(lambda: self._calls.program.wires()))
+        stack.enter_context(lifetimes.OPENINGS.scope(lambda x: self._calls.program.open_to_host(x)))
         stack.enter_context(FAULTS_OF_GRAPHS.scope(report_fault_of_graph))
         stack.enter_context(streams.watching(self._hear_of))
         stack.enter_context(streams.BEFORE_WAITS.scope(self._before_wait))
@@ -127,7 +127,8 @@ class CheckingRunner(Runner):
             stack.enter_context(IS_SIMULATING.scope(True))
 
     def take(self, call: HostCall) -> None:
-        self._calls.take(call, Audience())
+        with tripwires.lifted():
+            self._calls.take(call, Audience())
 
     def _before_wait(self, waited_for: Clock) -> None:
         if runner_in_charge() is self:

@@ -6,6 +6,8 @@ This joins the streams of `launches/` to `checker/program/`, which knows nothing
 from __future__ import annotations
 
 import threading
+from collections.abc import Iterator
+from dataclasses import replace
 
 import cutlass
 
@@ -14,32 +16,28 @@ from cute_utils.checker import Finding, Report
 from cute_utils.checker.program import touches, wording
 from cute_utils.checker.program.overwrites import PoolWrites
 from cute_utils.checker.program.pending import MOST_ALLOCATIONS, Job, Located, PendingTouches
-from cute_utils.checker.program.staging import StagedReads
+from cute_utils.checker.program.sharing import SharedTouches
 from cute_utils.checker.program.touches import Conduct, Touches
-from cute_utils.checker.program.unwritten import doubt_for_lack_of_junk
 from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
-from cute_utils.host.work import DEFAULT_STREAM, HOST, Clock, Engine, Lifetime, Work
-from cute_utils.launches import captures, hardware, lifetimes, streams
+from cute_utils.host.mistakes import Mistake
+from cute_utils.host.tripwires import Wire
+from cute_utils.host.work import Clock, Engine, Lifetime, Work
+from cute_utils.launches import captures, hardware, lifetimes, python_threads, streams
+from cute_utils.launches.bindings import memory
 from cute_utils.launches.runtimes import KernelLaunch
 from cute_utils.running.audience import Audience
+from cute_utils.running.host_uses import HostUses
 from cute_utils.simulator.ptx.syntax import Place
 
 #: The note on each call that goes to a card.
 NOT_SEEN_ON_A_CARD = (
-    "On a card, the check does not see PyTorch's operators, copies, events or the host's waits. So "
-    "races with those are not checked, and one between the launches of two calls is only a note. "
-    "What an operator gives counts as written, and so does a new tensor of over "
+    "On a card, the check does not see the host's use of pinned memory, the replays of graphs, or "
+    "work that is neither a launch of the DSL's nor an operator of PyTorch's. So races with those "
+    "are not checked. What an operator gives counts as written, and so does a new tensor of over "
     f"{unwritten.MOST_BYTES >> 20} MiB."
 )
-_OPEN_TO_HOST = (
-    "A stream writes pinned memory of which the host has a raw address or a NumPy array. Reads "
-    "through an address or a plain buffer are not seen, so races with those are not checked."
-)
-_SEVERAL_THREADS = (
-    "Several Python threads have submitted work. It is taken in the order in which they happened "
-    "to run, so a lock that is missing between them may not show."
-)
+_LOCK = "whether a lock orders these two threads, since locks are not seen."
 _FORGOTTEN = (
     f"races with older work, since over {MOST_ALLOCATIONS} tensors were in use with no wait by the "
     "host. Only the latest of them are remembered, so synchronize now and then."
@@ -52,18 +50,17 @@ class ProgramChecker:
     def __init__(self) -> None:
         self._pending = PendingTouches()
         self._pool_writes = PoolWrites()
-        self._staged = StagedReads()
-        self._first_thread: threading.Thread | None = None
-        self._has_threads = False
+        self._host = HostUses(self._pending)
+        self._shared = SharedTouches()
         self._lock = threading.RLock()
-        #: Where a card's own events order the calls: stands for the present call. Otherwise None.
+        #: See `Job.call`.
         self._call: object = None
         #: The lifetimes of the present call's memory, which holds those that nothing else does.
         self._lifetimes: list[Lifetime] = []
 
     def begin_call(self) -> None:
         """A host function is called."""
-        self._call = object() if hardware.has_gpu() else None
+        self._call = _new_call()
         self._lifetimes = []
 
     def add_launch(
@@ -85,7 +82,8 @@ class ProgramChecker:
             owner = span.buffers[0].owner
             if owner is None:  # it is the debugging calls' own, where they race by design
                 continue
-            lifetime = lifetimes.of(owner)
+            allocated = memory.owner_at(span.start)  # an array may have been laid over that
+            lifetime = lifetimes.of(owner if allocated is None else allocated)
             self._lifetimes.append(lifetime)
             for relative in in_span:
                 touch = relative.shifted(span.start)
@@ -109,7 +107,7 @@ class ProgramChecker:
             if 0 not in operand.shape
         ]
         conduct = Conduct(triggers=work.engine is Engine.LIBRARY)
-        job = Job(work.name, work.stream, work.number, work.engine, place, conduct, None)
+        job = Job(work.name, work.stream, work.number, work.engine, place, conduct, _new_call())
         report = self._add(work, job, located)
         if report.findings or report.remarks or report.not_covered:
             Audience().tell(report)
@@ -117,12 +115,18 @@ class ProgramChecker:
     def before_wait(self, waited_for: Clock) -> None:
         """The host is about to wait for some work."""
         with self._lock:
-            report = Report([*map(wording.changed_by_host, self._staged.before_wait(waited_for))])
-            for used, job in self._staged.freed(waited_for):
-                why = "whether PyTorch has given this pinned memory to another tensor."
-                report.add_undecided(wording.freed_in_use(used, job), why)
+            report = self._host.before_wait(waited_for)
         if report.findings or report.not_covered:
             Audience().tell(report)
+
+    def open_to_host(self, lifetime: Lifetime) -> None:
+        """The host has got the address of some pinned memory."""
+        with self._lock:
+            self._host.open(lifetime)
+
+    def wires(self) -> Iterator[Wire]:
+        """Where the host must not touch memory now. It is asked while no work is being added."""
+        return self._host.wires()
 
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
         job.is_replayed = captures.CAPTURED_AT.get() is not None
@@ -130,18 +134,19 @@ class ProgramChecker:
             report = wording.report_of(work, self._pending.add(work, job, located))
             for read, write in self._pool_writes.add(job, located):
                 report.findings.append(wording.overwritten(read, job, write))
-            spoilt = self._staged.add(job, located, work.waited_for)
-            report.findings += map(wording.changed_by_host, spoilt)
+            report.findings += self._host.add(job, located, work.waited_for).findings
             if self._pending.may_have_missed(work):
                 report.not_covered.append(_FORGOTTEN)
-        self._first_thread = self._first_thread or threading.current_thread()
-        self._has_threads |= self._first_thread is not threading.current_thread()
-        if self._has_threads and work.stream not in (HOST, DEFAULT_STREAM):
-            report.remarks.append(_SEVERAL_THREADS)
-        written = (each.lifetime for each in located if each.touch.use.verb != "reads")
-        if work.stream != HOST and any(lifetime.is_open_to_host for lifetime in written):
-            report.remarks.append(_OPEN_TO_HOST)
+            if submission := python_threads.submit():
+                thread, clock = submission
+                as_submitted = replace(job, stream=thread, number=clock[thread])
+                for clash in self._shared.add(clock, as_submitted, located):
+                    report.add_undecided(wording.shared_by_threads(clash), _LOCK)
         return report
+
+
+def _new_call() -> object:
+    return object() if hardware.has_gpu() else None
 
 
 def report_fault_of_graph(fault: DeviceFault, lines: tuple[tuple[str, int], ...]) -> None:
@@ -153,24 +158,12 @@ def report_fault_of_graph(fault: DeviceFault, lines: tuple[tuple[str, int], ...]
     audience.attach_to(fault)
 
 
-def remark_on_hand_over(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:
-    """The program has taken a tensor as an array or a list. It may only be going to fill it."""
-    Audience().remark(
-        f"{Place(*line)} gives the host bytes that nobody has written, from {source.call} at "
-        f"{Place(source.file, source.line)}. What it does with them is not checked."
-    )
-
-
-def report_use_by_host(line: tuple[str, int], source: unwritten.AllocatingCall) -> None:
-    """The program has taken a number from a tensor, and it depends on unwritten memory."""
-    message = (
-        f"{Place(*line)} gives the host a value that depends on bytes which nobody has written.\n"
-        f"  Their tensor was made by {source.call} at {Place(source.file, source.line)}, which "
-        "does not clear it."
-    )
-    finding = Finding("uninitialised", message, (line, (source.file, source.line)))
+def report_mistake(mistake: Mistake) -> None:
+    """Make it a finding, which is undecided if it may be no mistake."""
     report = Report()
-    report.findings.append(finding)
-    if not source.has_junk:
-        doubt_for_lack_of_junk(report, finding)
+    finding = Finding(mistake.kind, mistake.message, mistake.lines)
+    if mistake.unknown:
+        report.add_undecided(finding, mistake.unknown)
+    else:
+        report.findings.append(finding)
     Audience().tell(report)

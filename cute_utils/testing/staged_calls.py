@@ -15,7 +15,7 @@ import numpy as np
 from cute_utils.checker.verdicts import judge
 from cute_utils.debug.settings import cache_key
 from cute_utils.errors import CheckError
-from cute_utils.launches.pytorch import following_unwritten_memory
+from cute_utils.launches.pytorch import following_operators
 from cute_utils.running.checking import check
 from cute_utils.running.runners import RUNNERS
 from cute_utils.scopes import changes_to_kernels
@@ -68,7 +68,7 @@ class StagedCall:
             key = (cache_key(), *changes_to_kernels(), *kinds)
             if key not in compiled:
                 args, kwargs = self._arguments(TensorArgument.for_compiling, leave_out=set())
-                with following_unwritten_memory() if needs_simulator else contextlib.nullcontext():
+                with following_operators() if needs_simulator else contextlib.nullcontext():
                     compiled[key] = cute.compile(self._launcher, *args, **kwargs)
             args, kwargs = self._arguments(TensorArgument.for_running, leave_out=self._constants)
             try:

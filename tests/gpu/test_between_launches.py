@@ -1,5 +1,7 @@
 """What is found between launches, and in new tensors, when they are on a card."""
 
+import re
+
 import pytest
 from cuda.bindings import driver
 from cutlass.cute.runtime import from_dlpack
@@ -7,9 +9,10 @@ from cutlass.cute.runtime import from_dlpack
 import cute_utils as cu
 from tests.checker.program import kernels
 from tests.checker.program.kernels import SIZE, lines, named, run
+from tests.checker.program.test_streams_of_tensors import NON_ORDERS, ORDERS
 
 torch = pytest.importorskip("torch", exc_type=ImportError)
-pytestmark = pytest.mark.card
+pytestmark = [pytest.mark.card, pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")]
 
 
 @pytest.fixture
@@ -33,15 +36,84 @@ def test_a_read_before_the_wait_is_found_within_a_call(plan, tensors):
     with cu.check(raises=False) as report:
         kernels.dependent_steps(*map(from_dlpack, tensors), plan)
     assert bool(report.findings) == (plan == "lws")
-    assert "the check does not see PyTorch's operators" in str(report)
+    assert "On a card, the check does not see" in str(report)
 
 
-def test_a_clash_between_two_calls_is_a_note(tensors):
+def verdict_of(program):
+    with cu.check(raises=False) as report:
+        program()
+    torch.cuda.synchronize()
+    return report.verdict
+
+
+@pytest.mark.parametrize(("plan", "verdict"), [("lws", "could not check"), ("wls", "clean")])
+def test_a_read_before_the_wait_is_not_clean_between_two_calls(plan, verdict, tensors):
     x, middle, out = tensors
-    with cu.check() as report:
-        run(x, middle, "tls")
-        run(middle, out, "lws", pdl=True)
-    assert "came between the two calls" in str(report)
+    assert verdict_of(lambda: (run(x, middle, "tls"), run(middle, out, plan, pdl=True))) == verdict
+
+
+def wait_by_the_driver(first, second):
+    _, event = driver.cuEventCreate(0)
+    driver.cuEventRecord(event, first.cuda_stream)
+    driver.cuStreamWaitEvent(hEvent=event, hStream=second.cuda_stream, Flags=0)
+    driver.cuEventDestroy(event)
+
+
+BETWEEN = {"the driver's event": wait_by_the_driver} | ORDERS
+#: A real stream may be done at its first query.
+NOT_BETWEEN = {name: each for name, each in NON_ORDERS.items() if not re.search("quer|tries", name)}
+
+
+def step(way, source, target, stream):
+    with stream:
+        if way == "operator":
+            torch.add(source, 1, out=target)
+        else:
+            run(source, target, stream=stream)
+
+
+@pytest.mark.parametrize("ways", ["kernel kernel", "operator kernel", "kernel operator"])
+@pytest.mark.parametrize("between", BETWEEN | NOT_BETWEEN)
+def test_what_orders_two_streams(between, ways, tensors):
+    x, middle, out = tensors
+    first, second = torch.cuda.Stream(), torch.cuda.Stream()
+
+    def program():
+        step(ways.split()[0], x, middle, first)
+        (BETWEEN | NOT_BETWEEN)[between](first, second)
+        step(ways.split()[1], middle, out, second)
+
+    assert verdict_of(program) == ("clean" if between in BETWEEN else "could not check")
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_tensor_that_another_stream_uses_needs_record_stream(is_recorded, tensors):
+    def program():
+        side = torch.cuda.Stream()
+        temporary = tensors[0] * 2
+        side.wait_stream(torch.cuda.current_stream())
+        with side:
+            torch.add(temporary, 1, out=tensors[1])
+        if is_recorded:
+            temporary.record_stream(side)
+        del temporary
+        run(tensors[0], torch.empty_like(tensors[0]))
+
+    assert verdict_of(program) == ("clean" if is_recorded else "could not check")
+
+
+def test_a_backward_pass_over_two_streams_is_clean(tensors):
+    def program():
+        side = torch.cuda.Stream()
+        weight = torch.ones(SIZE, device="cuda", requires_grad=True)
+        side.wait_stream(torch.cuda.current_stream())
+        with side:
+            hidden = weight[torch.arange(SIZE, device="cuda")].sin()
+        torch.cuda.current_stream().wait_stream(side)
+        hidden.square().sum().backward()
+        run(weight.grad, tensors[1])
+
+    assert verdict_of(program) == "clean"
 
 
 @pytest.mark.parametrize("writer", ["kernel", "operator", "half a kernel", "nothing"])

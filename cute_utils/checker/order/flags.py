@@ -15,7 +15,8 @@ must have a scope that takes in that audience.
 
 Say a thread spins until a counter reaches 3, and happens to read 4. It is ordered only after the
 first three increments, since its loop would have ended at 3 as well. So a wait for too few arrivals
-is found even in a run where all of them came in time.
+is found even in a run where all of them came in time. Likewise a read whose value makes no
+difference acquires nothing (see `tries`).
 """
 
 from __future__ import annotations
@@ -39,6 +40,7 @@ from cute_utils.checker.order.learned import Topic
 from cute_utils.checker.order.publication import Publication
 from cute_utils.checker.order.semantics import BLOCK, CLUSTER, GPU, SCOPES
 from cute_utils.checker.order.snapshots import Knowledge, union
+from cute_utils.checker.order.tries import Tries
 from cute_utils.simulator.arrays import Indices
 from cute_utils.simulator.observer import Access
 from cute_utils.simulator.state.memory import Region
@@ -72,6 +74,8 @@ class Flag(NamedTuple):
     #: The flag's values before its present one, the oldest first: the bytes of each, and what had
     #: been released while the flag held it.
     earlier_values: list[tuple[bytes, _Released]]
+    #: The blocks that have acted on its value. A later read of theirs finds no older one.
+    heeded_by: set[int]
 
 
 #: The flags of a launch, by region and then by offset.
@@ -82,12 +86,18 @@ class Flags:
     """Follows one wave's fences and strong accesses. `flags` is the whole launch's."""
 
     def __init__(
-        self, clocks: Clocks, publication: Publication, lanes: LaggingLanes, flags: FlagsByRegion
+        self,
+        clocks: Clocks,
+        publication: Publication,
+        lanes: LaggingLanes,
+        flags: FlagsByRegion,
+        tries: Tries,
     ) -> None:
         self._clocks = clocks
         self._publication = publication
         self._lanes = lanes
         self._flags = flags
+        self._tries = tries
         #: Whether any warp of the wave has fenced or released. Until then writes release nothing.
         self._has_fenced = False
 
@@ -135,16 +145,25 @@ class Flags:
         for (warp, offset, _), row in first_rows.items():
             flag = flags.get(offset)
             old_value = old_values[row].tobytes()
-            if reads and flag is not None:
+            if reads and flag is not None and self._is_heeded(access, warp, flag):
                 released = flag.released
                 if comparison is not None:
                     released = _released_at_first_like_value(flag, old_value, comparison, row)
                 self._read(access, warp, released)
             if releases and flag is None:
-                flag = Flag({}, {}, [])
+                flag = Flag({}, {}, [], set())
                 flags[offset] = flag
             if writes and flag is not None:
                 self._write(access, warp, flag, old_value)
+
+    def _is_heeded(self, read: Access, warp: int, flag: Flag) -> bool:
+        """Whether a warp is sure to find the flag set, if it goes on as it does in this run."""
+        wave = self._clocks.wave
+        block = int(wave.block_indices[wave.block_of[warp]])
+        if block not in flag.heeded_by and self._tries.is_in_vain(read.step):
+            return False
+        flag.heeded_by.add(block)
+        return True
 
     def _audiences(self, warp: int, scope: str) -> list[_Audience]:
         """The audiences that an access of this warp and scope writes for, or reads as one of."""

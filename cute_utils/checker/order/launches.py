@@ -10,6 +10,7 @@ from cute_utils.checker.order.loads import Overtakers
 from cute_utils.checker.order.semantics import BLOCK, semantics
 from cute_utils.checker.order.shadows import Shadow
 from cute_utils.checker.order.sites import Sites
+from cute_utils.checker.order.tries import Tries
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.programs import Program
 from cute_utils.simulator.state.memory import Region
@@ -21,6 +22,7 @@ class History:
     def __init__(self, program: Program, remark: Callable[[str], None]) -> None:
         self.remark = remark
         self.overtakers = Overtakers(program)
+        self.tries = Tries(program, remark)
         self.sites = Sites()
         #: The number of the site of each step's accesses, by (step, verb, unit).
         self.site_numbers: dict[tuple[Step, str, str], int] = {}

@@ -98,7 +98,7 @@ class Order:
         self.barriers = BarrierOrder(
             clocks, publication, signals, self.mbarriers.lifetimes, findings
         )
-        self._flags = Flags(clocks, publication, self._lanes, history.flags)
+        self._flags = Flags(clocks, publication, self._lanes, history.flags, history.tries)
         blocks_can_meet = history.has_wide_releases or wave.cluster_size > 1
         self._batches = Batches(
             wave, sites, history.agents, history.global_shadows, blocks_can_meet

@@ -9,6 +9,8 @@ and comes with its vector clock (see `host/work.py`). Read the modules in this o
 - `pending`: the touches that later work may still race with, and the check against them.
 - `overwrites`: reads of what a graph has overwritten, in a pool that it shares.
 - `staging`: pinned memory that the host changes while a stream may be reading it.
+- `freeing`: a pinned tensor that is freed while a stream may be using it.
+- `sharing`: memory that two Python threads use, in an order that is left to chance.
 - `wording`: from such a race to a finding or a note.
 - `unwritten`: tells `values/` which bytes of global memory nobody has written.
 """

@@ -43,7 +43,7 @@ class Job:
     #: The line of its `.launch`, or of the call of the operator.
     place: Place | None
     conduct: Conduct
-    #: On a card: the call that made it. What the program did between two calls is not known there.
+    #: On a card: the call that made it. Not all that comes between two calls is seen there.
     call: object
     #: False for an operator, a copy, and a kernel of the DSL's own such as `testing.convert`.
     is_users_kernel: bool = False
@@ -64,7 +64,9 @@ class Located(NamedTuple):
     name: str
 
 
-class _Pending(NamedTuple):
+class Pending(NamedTuple):
+    """A touch, and the work that made it."""
+
     touch: Touch
     job: Job
 
@@ -87,7 +89,7 @@ class PendingTouches:
 
     def __init__(self) -> None:
         #: By allocation, the least recently used first: its touches, the oldest first.
-        self._touches = WeakKeyDictionary[Lifetime, list[_Pending]]()
+        self._touches = WeakKeyDictionary[Lifetime, list[Pending]]()
         #: The latest work of each stream that has pending touches, and that has forgotten ones.
         self._latest: Clock = {}
         self._forgotten: Clock = {}
@@ -106,8 +108,12 @@ class PendingTouches:
             self._latest[work.stream] = work.number
             for each in touches:
                 if not each.touch.is_early:  # its bytes are among those of another touch
-                    self._keep(each.lifetime, _Pending(each.touch, job))
+                    self._keep(each.lifetime, Pending(each.touch, job))
         return clashes
+
+    def of(self, lifetime: Lifetime, waited_for: Clock) -> list[Pending]:
+        """The touches of one allocation that are pending once the host has waited for some work."""
+        return [each for each in self._touches.get(lifetime, ()) if not each.job.is_in(waited_for)]
 
     def may_have_missed(self, work: Work) -> bool:
         """Whether some work could race with touches that have been forgotten."""
@@ -149,7 +155,7 @@ class PendingTouches:
 
     def _unordered(
         self, work: Work, touches: Sequence[Located]
-    ) -> Iterator[tuple[Located, _Pending, bool]]:
+    ) -> Iterator[tuple[Located, Pending, bool]]:
         """Each of some work's touches, with each earlier one that may not be over as it starts.
 
         The third value says whether PyTorch may have given their two tensors the same memory. The
@@ -166,28 +172,29 @@ class PendingTouches:
                 if is_of_this_check and not earlier.job.is_in(work.at_start):
                     yield later, earlier, True
 
-    def _keep(self, lifetime: Lifetime, new: _Pending) -> None:
+    def _keep(self, lifetime: Lifetime, new: Pending) -> None:
         if lifetime.pool is not None:
             job = new.job
             way = job.stream, new.touch.use.verb, job.conduct.triggers
             lifetime.last_uses[way] = LastUse(job.stream, job.number, new)
-        kept = [
-            each
-            for each in self._touches.pop(lifetime, [])
-            if each.job.stream != new.job.stream or each.touch != new.touch
-        ]
-        kept.append(new)
-        if len(kept) > 2 * _MOST_UNMERGED:
-            kept = [*_merged(kept[:-_MOST_UNMERGED]), *kept[-_MOST_UNMERGED:]]
-        self._touches[lifetime] = kept
+        self._touches[lifetime] = with_added(self._touches.pop(lifetime, []), new)
         if len(self._touches) > MOST_ALLOCATIONS:
             for _, job in self._touches.pop(next(iter(self._touches))):
                 self._forgotten[job.stream] = max(job.number, self._forgotten.get(job.stream, 0))
 
 
-def _merged(touches: list[_Pending]) -> list[_Pending]:
+def with_added(older: list[Pending], new: Pending) -> list[Pending]:
+    """The touches to keep of one allocation, once there is a new one."""
+    kept = [each for each in older if each.job.stream != new.job.stream or each.touch != new.touch]
+    kept.append(new)
+    if len(kept) > 2 * _MOST_UNMERGED:
+        return [*_merged(kept[:-_MOST_UNMERGED]), *kept[-_MOST_UNMERGED:]]
+    return kept
+
+
+def _merged(touches: list[Pending]) -> list[Pending]:
     """One touch for each stream and line. It counts as the oldest's, so no race is made up."""
-    alike: dict[Hashable, list[_Pending]] = {}
+    alike: dict[Hashable, list[Pending]] = {}
     for each in touches:
         key = each.job.stream, each.touch.use, each.touch.is_whole
         alike.setdefault(key, []).append(each)

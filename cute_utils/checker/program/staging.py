@@ -1,4 +1,4 @@
-"""Finds that the host has changed or freed pinned memory, unseen, while a stream may be using it.
+"""Finds that the host has changed pinned memory, unseen, while a stream may be reading it.
 
 What a stream reads of memory that is open to the host is kept until the host has waited for that
 work. It must be the same just before each wait, and when the stream reads it again.
@@ -14,7 +14,7 @@ import numpy as np
 from cute_utils.checker.program.extents import Extents
 from cute_utils.checker.program.pending import Job, Located
 from cute_utils.host.unwritten import Bytes, host_bytes
-from cute_utils.host.work import AS_ARRAY, HOST, Clock, Lifetime
+from cute_utils.host.work import HOST, Clock
 
 
 class Staged(NamedTuple):
@@ -44,17 +44,10 @@ class StagedReads:
 
     def __init__(self) -> None:
         self._staged: dict[tuple[int, Extents], Staged] = {}
-        #: The last use of each pinned tensor by each stream, of those that are not PyTorch's own.
-        self._lent: dict[tuple[Lifetime, int], tuple[Located, Job]] = {}
 
     def add(self, job: Job, touches: Sequence[Located], waited_for: Clock) -> Iterator[Staged]:
         """Keep some work's reads. Gives the earlier ones of the same bytes that were spoilt."""
-        if job.stream != HOST and not job.name.startswith("aten::"):
-            lent = (each for each in touches if each.lifetime.is_lent_and_pinned)
-            self._lent |= {(each.lifetime, job.stream): (each, job) for each in lent}
         ours = [each for each in touches if each.lifetime.is_open_to_host]
-        if job.name == AS_ARRAY:  # which counts as a write only since one may follow
-            return
         writes = [each.touch for each in ours if each.touch.use.verb != "reads"]
         for read in ours if job.stream != HOST else ():
             touch = read.touch
@@ -67,15 +60,6 @@ class StagedReads:
         for key, staged in list(self._staged.items()) if writes else ():
             if any(map(staged.read.touch.meets, writes)):  # `pending` judges a write that is seen
                 del self._staged[key]
-
-    def freed(self, waited_for: Clock) -> Iterator[tuple[Located, Job]]:
-        """The uses of pinned tensors that have been freed since, with no wait for them."""
-        for key, (used, job) in list(self._lent.items()):
-            is_over = job.is_in(waited_for)
-            if is_over or used.lifetime.is_freed:
-                del self._lent[key]
-                if not is_over:
-                    yield used, job
 
     def before_wait(self, waited_for: Clock) -> Iterator[Staged]:
         """The reads that have been spoilt by now."""

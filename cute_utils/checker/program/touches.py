@@ -41,6 +41,13 @@ class Touch(NamedTuple):
         ours, theirs = (each.picked() if each.picked else each.extents for each in (self, other))
         return ours is not None and theirs is not None and ours.first_common(theirs) is not None
 
+    def clashes_with(self, other: Touch) -> bool:
+        """Whether they meet and one of them writes, unless both are atomic or volatile."""
+        both_read = self.use.verb == other.use.verb == "reads"
+        return (
+            not both_read and not (self.use.is_strong and other.use.is_strong) and self.meets(other)
+        )
+
     @property
     def is_known(self) -> bool:
         """Whether it can be said just which bytes were used."""

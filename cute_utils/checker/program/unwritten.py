@@ -11,7 +11,6 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from cute_utils.checker.findings import Finding
 from cute_utils.checker.report import Report
 from cute_utils.host import unwritten
 from cute_utils.simulator.arrays import Array, Mask
@@ -43,7 +42,8 @@ class UnwrittenSpans:
         unsure = {(each.file, each.line) for each in self._sources.values() if not each.has_junk}
         for finding in report.findings.copy():
             if finding.kind == "uninitialised" and not unsure.isdisjoint(finding.places):
-                doubt_for_lack_of_junk(report, finding)
+                report.findings.remove(finding)
+                report.add_undecided(finding, unwritten.FOR_LACK_OF_JUNK)
 
     def digest(self, span: Span, page: int) -> bytes:
         """A hash of a page before the launch changes it: its bytes, and which are written."""
@@ -59,16 +59,6 @@ class UnwrittenSpans:
                 digest.update(np.packbits(is_unwritten).data)
                 digest.update(repr(found[1]).encode())
         return digest.digest()
-
-
-def doubt_for_lack_of_junk(report: Report, finding: Finding) -> None:
-    """Make one of a report's findings undecided, since its tensor was too large for junk."""
-    report.findings.remove(finding)
-    report.add_undecided(
-        finding,
-        f"whether zeros were stored unseen in a tensor of over {unwritten.MOST_BYTES >> 20} MiB. "
-        "Fill that tensor, or make it smaller.",
-    )
 
 
 def record_writes(span: Span, pages: Iterable[tuple[int, Mask]]) -> None:

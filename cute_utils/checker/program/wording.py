@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from cute_utils.checker.findings import Finding, files_and_lines
 from cute_utils.checker.program.overwrites import Write
-from cute_utils.checker.program.pending import Job, LaunchClash, Located
+from cute_utils.checker.program.pending import Job, LaunchClash, Located, Pending
 from cute_utils.checker.program.staging import Staged
 from cute_utils.checker.report import Report
-from cute_utils.host.work import AS_ARRAY, DEFAULT_STREAM, HOST, Engine, Work
+from cute_utils.host.work import DEFAULT_STREAM, HOST, Engine, Work
 from cute_utils.simulator.ptx.syntax import Place
 
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
@@ -32,9 +32,8 @@ def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
     for clash in clashes:
         later = clash.later.touch.use
         earlier = clash.earlier.use
-        verb = "takes an array over" if clash.later_job.name == AS_ARRAY else later.verb
         what = (
-            f"{later.place.with_callers()} {verb} {clash.later.name}{_by(clash.later_job)}\n"
+            f"{later.place.with_callers()} {later.verb} {clash.later.name}{_by(clash.later_job)}\n"
             f"  while {earlier.place.with_callers()} may still be {_DOING[earlier.verb]} it"
             f"{_by(clash.earlier_job)}."
         )
@@ -77,6 +76,32 @@ def changed_by_host(staged: Staged) -> Finding:
         f"  Wait for {_stream(staged.job)} before that memory is written again."
     )
     return _race(message, place, staged.job.place)
+
+
+def used_by_host(place: Place, write: Pending) -> Finding:
+    """The finding for an access to pinned memory that only a tripwire has seen."""
+    use = write.touch.use
+    message = (
+        f"{place} uses pinned or managed memory, through an address or an array,\n"
+        f"  while {use.place.with_callers()} may still be {_DOING[use.verb]} it{_by(write.job)}.\n"
+        f"  The host has not waited for {_stream(write.job)}."
+    )
+    return _race(message, place, use.place, write.job.place)
+
+
+def shared_by_threads(clash: LaunchClash) -> Finding:
+    """The finding for work that two Python threads may submit in either order."""
+    later = clash.later.touch.use
+    earlier = clash.earlier.use
+    message = (
+        f"{later.place.with_callers()} {later.verb} {clash.later.name}{_by(clash.later_job)},\n"
+        f"  and for another Python thread {earlier.place.with_callers()} {earlier.verb} it"
+        f"{_by(clash.earlier_job)}.\n"
+        "  No start, join, queue, event or future orders the two threads."
+    )
+    return _race(
+        message, later.place, earlier.place, clash.later_job.place, clash.earlier_job.place
+    )
 
 
 def freed_in_use(used: Located, job: Job) -> Finding:
@@ -167,8 +192,10 @@ def _reason_for_early(clash: LaunchClash) -> str:
 
 def _unknown(clash: LaunchClash) -> str:
     """What would have to be known to say whether a clash is a race, or "" if nothing."""
-    if clash.later_job.name == AS_ARRAY:
-        return "whether this array is used before the host has waited."
+    if clash.later_job.call is not clash.earlier_job.call:
+        return (
+            "whether something that is not seen on a card, such as another library, orders these."
+        )
     if clash.shares_a_flag:
         return "whether a flag orders these two kernels, which share one."
     if not (clash.is_reused or clash.earlier.is_known):
@@ -180,8 +207,6 @@ def _doubt(work: Work, clash: LaunchClash) -> str:
     """Why a clash gets only a note, or "" if it does not."""
     later = clash.later_job
     earlier = clash.earlier_job
-    if later.call is not earlier.call:
-        return "It is one unless an event, a wait or other work came between the two calls."
     if clash.later.touch.is_early:
         if earlier.engine is Engine.OPERATOR and later.conduct.waits:
             return (

@@ -16,6 +16,7 @@ from typing import Any
 from cuda.bindings import driver, runtime
 
 from cute_utils.errors import UnsupportedError
+from cute_utils.host import tripwires
 from cute_utils.launches import lending
 from cute_utils.launches.bindings import device, graphs, memory, queues
 from cute_utils.launches.patching import set_attributes
@@ -33,7 +34,8 @@ def _stand_in(name: str, status: Callable[[int], Any]) -> Callable[..., tuple[An
                 f"There is no GPU, and the simulator has no stand-in for {name}."
             )
         try:
-            result = _FUNCTIONS[name](*args, **kwargs)
+            with tripwires.lifted():
+                result = _FUNCTIONS[name](*args, **kwargs)
         except device.FailedCall as failure:
             return status(failure.status), *[None] * failure.results
         if isinstance(result, tuple):

@@ -12,7 +12,7 @@ from cuda.bindings import driver
 
 from cute_utils import frames
 from cute_utils.errors import UnsupportedError
-from cute_utils.host import unwritten
+from cute_utils.host import tripwires, unwritten
 from cute_utils.host.work import Operand
 from cute_utils.launches import hardware, lending, lifetimes, streams
 from cute_utils.launches.arguments import Given, MemoryKind
@@ -20,7 +20,6 @@ from cute_utils.launches.bindings.device import INVALID_VALUE, OUT_OF_MEMORY, Fa
 from cute_utils.launches.bindings.queues import stream_of
 from cute_utils.launches.borrowing import Hold
 
-_ALIGNMENT = 512
 # The values of `cudaMemcpyKind`. With any other, the addresses say where the memory is.
 _HOST_TO_DEVICE, _DEVICE_TO_HOST, _DEVICE_TO_DEVICE, _BY_ADDRESSES = 1, 2, 3, 4
 
@@ -30,6 +29,12 @@ _by_address: dict[int, Given] = {}
 def allocations() -> list[Given]:
     """The memory that has been allocated here, and not freed."""
     return list(_by_address.values())
+
+
+def owner_at(address: int) -> object:
+    """The owner of the allocation here that holds an address, or None."""
+    holders = (each for each in allocations() if 0 <= address - each.address < each.span()[1])
+    return next((each.owner for each in holders), None)
 
 
 def _bytes_left() -> int:
@@ -42,8 +47,9 @@ def _allocate(function: str, memory: MemoryKind, size: int, flags: object = None
         raise FailedCall(OUT_OF_MEMORY, results=1)
     if not size:
         return 0
-    spare = np.empty(size + _ALIGNMENT, np.uint8)
-    data = spare[-spare.ctypes.data % _ALIGNMENT :][:size]
+    # It has its pages to itself, as `tripwires` needs.
+    spare = np.empty(size + 2 * tripwires.PAGE, np.uint8)
+    data = spare[-spare.ctypes.data % tripwires.PAGE :][:size]
     address: int = data.ctypes.data
     name = f"the memory from {function}({size})"
     _by_address[address] = Given(name, address, (size,), (8,), 8, False, data, memory)

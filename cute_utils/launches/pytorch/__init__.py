@@ -14,8 +14,11 @@ was written for a GPU: it gives PyTorch a back end for CUDA whose memory is the 
 | `queries` | the rest of `torch.cuda` |
 | `compiling` | `torch.compile` |
 | `pointers` | the memory behind `data_ptr()` |
-| `accesses`, `picks` | the memory that an operator reads and writes |
+| `uses`, `accesses`, `picks` | the memory that an operator reads and writes |
+| `following` | the kernels that see each call of an operator |
 | `empties`, `spoiling`, `trials`, `elements` | junk in new tensors, and what operators make of it |
+| `hand_overs` | such junk in lists and NumPy arrays |
+| `real_card` | the operators, events and waits of a card that is really there |
 
 Those modules import PyTorch, so they are loaded only once the program has imported it. Each of the
 `with` blocks below holds for every thread, from the first that opens it to the last that closes it.
@@ -47,8 +50,8 @@ def lending_what_is_pointed_at() -> contextlib.AbstractContextManager[None]:
     return _lending
 
 
-def following_unwritten_memory() -> contextlib.AbstractContextManager[None]:
-    """Count what operators compute from unwritten memory as unwritten too."""
+def following_operators() -> contextlib.AbstractContextManager[None]:
+    """Follow unwritten memory through operators, and a real card's operators and events."""
     return _following
 
 
@@ -106,9 +109,12 @@ def _fill_new_tensors(torch: Any, undo: contextlib.ExitStack) -> None:
 
 
 def _follow_operators(torch: Any, undo: contextlib.ExitStack) -> None:
-    from cute_utils.launches.pytorch import spoiling
+    from cute_utils.launches.pytorch import following, hand_overs, real_card
 
-    spoiling.install(undo)
+    following.install(undo)
+    hand_overs.install(undo)
+    if hardware.has_gpu():
+        real_card.install(undo)
 
 
 def _start_following(undo: contextlib.ExitStack) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 
+from cute_utils.host import tripwires
 from cute_utils.launches.pytorch import native
 
 #: PyTorch's CUDA allocator gives multiples of this, at addresses that are multiples of it.
@@ -23,9 +24,9 @@ _CUDA_DEVICE = 0x0001
 _STOCK = native.call("_ZN3c1022GetDefaultCPUAllocatorEv")
 _TABLE = native.derived_table(native.word_at(_STOCK).value, _METHODS)
 
-#: The addresses of the allocators. The first two differ only in that a storage remembers its own.
+#: The addresses of the allocators. A pinned storage has its pages to itself, for `tripwires`.
 CPU = native.new_object(_TABLE, ALIGNMENT, _CPU_DEVICE, _STOCK)
-PINNED = native.new_object(_TABLE, ALIGNMENT, _CPU_DEVICE, _STOCK)
+PINNED = native.new_object(_TABLE, tripwires.PAGE, _CPU_DEVICE, _STOCK)
 CARD = native.new_object(_TABLE, ALIGNMENT, _CUDA_DEVICE, _STOCK)
 
 _set_cpu_allocator = ctypes.CFUNCTYPE(None, ctypes.c_size_t, ctypes.c_uint8)(

@@ -10,10 +10,15 @@ from numpy.lib.stride_tricks import as_strided
 from cute_utils.host import unwritten
 
 
+def is_dense(tensor: Any) -> bool:
+    """Whether a tensor's strides say where its elements are."""
+    is_special = tensor.is_quantized or tensor.is_nested or tensor._is_zerotensor()
+    return tensor.layout == torch.strided and not is_special
+
+
 def is_plain(tensor: Any) -> bool:
     """Whether a tensor's elements are bytes of the host's."""
-    is_dense = tensor.layout == torch.strided and not (tensor.is_quantized or tensor.is_nested)
-    return tensor.is_cpu and is_dense and not tensor._is_zerotensor()
+    return tensor.is_cpu and is_dense(tensor)
 
 
 def span(tensor: Any) -> tuple[int, int]:
@@ -36,3 +41,9 @@ def by_element(per_byte: Any, tensor: Any) -> Any:
 def bytes_of(tensor: Any) -> Any:
     """A view of a tensor's bytes, arranged as `by_element` arranges them."""
     return by_element(unwritten.host_bytes(*span(tensor)), tensor)
+
+
+def unwritten_in(tensor: Any) -> tuple[unwritten.Mask, unwritten.AllocatingCall] | None:
+    """`unwritten.find` for a tensor's `span`, or None if all of its elements are written."""
+    found = unwritten.find(*span(tensor))
+    return found if found is not None and by_element(found[0], tensor).any() else None

@@ -20,12 +20,15 @@ import numpy as np
 import torch
 
 from cute_utils import frames
-from cute_utils.host import driver, unwritten
+from cute_utils.host import driver, tripwires, unwritten
 from cute_utils.launches import hardware
 from cute_utils.launches.patching import set_attributes
+from cute_utils.scopes import Setting
 
 #: The dispatch keys that come after ours.
 BELOW = torch._C._dispatch_keyset_full_after(torch._C.DispatchKey.BackendSelect)
+#: Is told of each tensor that is allocated on a real card, outside any capture.
+NEW_ON_A_CARD = Setting[Callable[[Any], None]]("new tensors on a card")
 _CPU = torch.device("cpu")
 _QUANTIZED = torch.qint8, torch.quint8, torch.qint32, torch.quint4x2, torch.quint2x4
 
@@ -74,6 +77,8 @@ def _allocate(operator: Any, _keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     if tensor.is_cuda and hardware.has_gpu():
         if torch.cuda.is_current_stream_capturing():
             return tensor
+        if listener := NEW_ON_A_CARD.get():
+            listener(tensor)
         if storage.nbytes() <= unwritten.MOST_BYTES:
             _fill_on_card(storage, seed)
         read = _card_bytes
@@ -119,13 +124,14 @@ def resizing(storage: Any) -> Iterator[None]:
 
 
 def _resize(operator: Any, keys: Any, tensor: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with resizing(tensor.untyped_storage()) if _gets_junk(tensor) else contextlib.nullcontext():
+    moving = resizing(tensor.untyped_storage()) if _gets_junk(tensor) else contextlib.nullcontext()
+    with tripwires.lifted(), moving:
         return operator.redispatch(keys & BELOW, tensor, *args, **kwargs)
 
 
 def resize_storage(storage: Any, size: int) -> Any:
     """Stands in for `UntypedStorage.resize_`."""
-    with resizing(storage):
+    with tripwires.lifted(), resizing(storage):
         return torch._C.StorageBase.resize_(storage, size)
 
 
@@ -136,8 +142,8 @@ def _fill_on_card(storage: Any, seed: int) -> None:
         whole_pages = len(memory) // len(page) * len(page)
         memory[:whole_pages].view(-1, len(page)).copy_(page)
         memory[whole_pages:].copy_(page[: len(memory) - whole_pages])
-    # The program may write the tensor from another stream, which knows nothing of this fill.
-    torch.cuda.current_stream(storage.device).synchronize()
+        # The program may write the tensor from another stream, which knows nothing of this fill.
+        torch.cuda.current_stream(storage.device).synchronize()
 
 
 def _card_bytes(address: int, size: int) -> unwritten.Bytes:

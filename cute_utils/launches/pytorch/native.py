@@ -98,7 +98,12 @@ llvm.func @allocate(%result: !llvm.ptr {llvm.sret = !data_ptr}, %self: !llvm.ptr
   %is_empty = llvm.icmp "eq" %size, %no_bytes : i64
   llvm.cond_br %is_empty, ^fill(%null : !llvm.ptr), ^allocate
 ^allocate:
-  %status = llvm.call @posix_memalign(%result, %alignment, %size) : (!llvm.ptr, i64, i64) -> i32
+  // The size is rounded up, so that no other memory shares the last unit of the alignment.
+  %mask = llvm.sub %no_bytes, %alignment : i64
+  %negated = llvm.sub %no_bytes, %size : i64
+  %rounded_down = llvm.and %negated, %mask : i64
+  %rounded = llvm.sub %no_bytes, %rounded_down : i64
+  %status = llvm.call @posix_memalign(%result, %alignment, %rounded) : (!llvm.ptr, i64, i64) -> i32
   %success = llvm.mlir.constant(0 : i32) : i32
   %succeeded = llvm.icmp "eq" %status, %success : i32
   %allocated = llvm.load %result : !llvm.ptr -> !llvm.ptr

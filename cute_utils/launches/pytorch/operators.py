@@ -20,10 +20,9 @@ from torch._C._dynamo import eval_frame
 
 from cute_utils import frames
 from cute_utils.errors import UnsupportedError
-from cute_utils.host import unwritten
-from cute_utils.host.work import Engine
+from cute_utils.host import tripwires, unwritten
 from cute_utils.launches import lifetimes, streams
-from cute_utils.launches.pytorch import accesses, cuda_streams, generators, queries, storages
+from cute_utils.launches.pytorch import accesses, cuda_streams, generators, queries, storages, uses
 from cute_utils.launches.pytorch.composites import COMPOSITES
 from cute_utils.launches.pytorch.operands import (
     Operands,
@@ -108,17 +107,10 @@ def _run(operator: Any, operands: Operands, stream: streams.Stream, into: Any = 
             twins.of(output).copy_(value)
 
     reads, writes = accesses.of_operator(schema, operands, into)
-    stream.submit(operator.name(), reads, writes, engine=_engine(schema.name))
+    stream.submit(operator.name(), reads, writes, engine=uses.engine_of(schema.name))
     if _makes_the_host_wait(operator, operands):
         stream.synchronize()
     return into
-
-
-def _engine(name: str) -> Engine:
-    if name in ("copy_", "_local_scalar_dense"):
-        return Engine.COPY
-    is_product = name.rstrip("_").endswith(("mm", "mv")) or "convolution" in name
-    return Engine.LIBRARY if is_product else Engine.OPERATOR
 
 
 def _resize_as(output: Any, model: Any) -> None:
@@ -180,15 +172,16 @@ def _unwritten_as(model: Any) -> Any:
 def _as_step(operator: Any, operands: Operands, results: Any) -> Callable[[streams.Stream], None]:
     """A call as a step of a graph."""
     is_copy = schema_of(operator).name == "copy_"
-    #: By the id of what stands for it in the step: how to get each CUDA tensor at a replay.
+    #: By the id of what stands for it in the step: how to get each tensor at a replay.
     getters: dict[int, Callable[[], Any]] = {}
 
     def as_captured(tensor: Any) -> Any:
         """A graph has addresses and shapes, and the value of a number that came from the CPU."""
-        if tensor.is_cpu:
-            return _aten.alias.default(tensor) if is_copy else tensor.clone()
+        if tensor.is_cpu and not is_copy:
+            return tensor.clone()
         stand_in = _blank_like(tensor, _META)
-        getters[id(stand_in)] = storages.captured(tensor)
+        getter = storages.captured_pinned if tensor.is_cpu else storages.captured
+        getters[id(stand_in)] = getter(tensor)
         return stand_in
 
     kept_operands = with_tensors(as_captured, operands)
@@ -261,6 +254,7 @@ _KERNELS: dict[str, Kernel] = {
 def _below_the_dispatcher(function: Kernel, /, *args: Any, **kwargs: Any) -> Any:
     """Call a function whose calls of PyTorch are hidden from modes, autocast and autograd."""
     with (
+        tripwires.lifted(),
         torch._C.DisableTorchFunction(),
         torch._C._DisableTorchDispatch(),
         torch._C._DisableAutocast(),

@@ -32,6 +32,13 @@ _BY_OPERATOR = {name: each[:2] for each in _READS for name in each[2].split()}
 OPERATORS = _BY_OPERATOR.keys()
 
 
+def uses_old_values(name: str, operands: dict[str, Any]) -> bool:
+    """Whether a call that writes the elements which it picks also reads them, as a sum does."""
+    if "reduce" in operands:
+        return bool(operands.get("include_self", True))
+    return name in ("index_add_", "scatter_add_") or bool(operands.get("accumulate"))
+
+
 def picker(name: str, operands: dict[str, Any], keep: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """What picks from an array as a call does. `keep` copies an operand to the CPU, for later."""
     read, parameters = _BY_OPERATOR[name]

@@ -43,8 +43,8 @@ class _Lender:
             weakref.finalize(storage, lending.freed.extend, self._tensors[storage]).atexit = False
         described = _describe(tensor, address)
         self._tensors[storage][described] = None
-        if described.memory is MemoryKind.PINNED:
-            lifetimes.of(storage).is_lent_and_pinned = True
+        if described.memory is MemoryKind.PINNED and not hardware.has_gpu():
+            lifetimes.open_to_host(storage)
 
     def __call__(self) -> list[Given]:
         lent = []

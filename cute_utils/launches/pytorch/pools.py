@@ -38,17 +38,18 @@ class _GraphsPool(Pool):
         for older, (reference, its_capture) in list(self._held.items()):
             # After `record_stream`, a block is not reused in the same capture.
             is_kept = its_capture == capture and lifetimes.has_other_streams(older)
-            if not is_kept and not _has_tensors(reference()):
+            if not is_kept and not has_tensors(reference()):
                 older.dropped_at = next(_moments)
                 del self._held[older]
         lifetime.made_at = next(_moments)
         self._held[lifetime] = weakref.ref(storage), capture
 
 
-def _has_tensors(storage: Any) -> bool:
-    """A `c10::StorageImpl` counts its users after its first word. One is its Python object."""
+def has_tensors(storage: Any) -> bool:
+    """Whether any tensor uses a storage, which may be None."""
     if storage is None:
         return False
+    # A `c10::StorageImpl` counts its users after its first word. One is its Python object.
     return ctypes.c_uint32.from_address(storage._cdata + native.WORD).value > 1
 
 

@@ -20,13 +20,15 @@ from typing import Any
 
 import torch
 
-from cute_utils.host import unwritten
+from cute_utils import frames
+from cute_utils.host import mistakes, unwritten
 from cute_utils.host.capsules import relabel_as_cuda
 from cute_utils.launches import hardware, lifetimes
 from cute_utils.launches.borrowing import Hold
 from cute_utils.launches.patching import set_attributes
 from cute_utils.launches.pytorch import allocators, cuda_streams, empties, native, pools, queries
 from cute_utils.launches.pytorch.operands import copy_lazy_bits
+from cute_utils.notebooks import place_name
 
 CPU = torch.device("cpu")
 
@@ -162,6 +164,26 @@ def captured(tensor: Any) -> Callable[[], Any]:
     return again
 
 
+def captured_pinned(tensor: Any) -> Callable[[], Any]:
+    """`captured`, for a pinned tensor. Its memory is kept, and a replay says if it was dropped."""
+    storage, dtype = tensor.untyped_storage(), tensor.dtype
+    view = tensor.storage_offset(), tensor.shape, tensor.stride()
+    line = frames.users_line()
+    message = (
+        f"A graph is replayed, but what it captured at {place_name(*line)} uses a pinned "
+        f"{tuple(tensor.shape)} tensor, which has been freed.\n  Keep that for as long as the "
+        "graph is replayed. Only recent versions of PyTorch do so, and only if the capture made it."
+    )
+
+    def again() -> Any:
+        if storage.nbytes() and not pools.has_tensors(storage):
+            unknown = "whether PyTorch has given this pinned memory to another tensor."
+            mistakes.tell(mistakes.Mistake("bounds", message, (line, frames.users_line()), unknown))
+        return torch.empty(0, dtype=dtype, device=CPU).set_(storage, *view)
+
+    return again
+
+
 class Twins:
     """Makes the twins for one call. Those of one storage share one, so that overlaps are seen."""
 
@@ -188,10 +210,15 @@ class Twins:
 pinned_as_arrays = weakref.WeakSet[Any]()
 
 
+def is_in_pinned_array(tensor: Any) -> bool:
+    """Whether a CPU tensor is in one of those."""
+    address = tensor.untyped_storage().data_ptr()
+    return any(0 <= address - each.data_ptr() < each.nbytes() for each in pinned_as_arrays)
+
+
 def is_pinned(tensor: Any, device: object = None) -> bool:
     """Whether a CPU tensor is in pinned memory."""
-    address = tensor.untyped_storage().data_ptr()
-    if any(0 <= address - each.data_ptr() < each.nbytes() for each in pinned_as_arrays):
+    if is_in_pinned_array(tensor):
         return True
     start = tensor.untyped_storage()._cdata
     words = (native.word_at(start + i * native.WORD).value for i in range(_STORAGE_WORDS))

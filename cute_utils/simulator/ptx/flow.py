@@ -189,6 +189,13 @@ class Flow:
                     self._tests.update(s for s in self._steps_of(body) if s.writes == condition)
         return self._tests
 
+    def loops(self) -> list[tuple[int, set[int]]]:
+        """Each loop's head, and the pcs of all its steps."""
+        return [
+            (head, {pc for start in body for pc in range(start, self._ends[start])})
+            for head, body in self._loops()
+        ]
+
     def _steps_of(self, blocks: Iterable[int]) -> list[Step]:
         return [step for start in blocks for step in self._steps[start : self._ends[start]]]
 

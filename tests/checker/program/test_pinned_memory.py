@@ -84,14 +84,6 @@ def test_such_an_array_gives_what_a_plain_one_does(name, pinned):
     np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("take", [np.asarray, lambda t: t.numpy()])
-def test_an_array_that_is_taken_during_a_copy_is_undecided(take, pinned, tensors):
-    with pytest.raises(cu.CheckError, match="whether this array is used before"), cu.check():
-        run(*tensors[:2])
-        pinned.copy_(tensors[1], non_blocking=True)
-        take(pinned)
-
-
 UNSEEN = {
     "a random fill": lambda a: np.random.default_rng(0).random(dtype=np.float32, out=a),
     "another tensor": lambda a: torch.from_numpy(a).add_(1),
@@ -120,14 +112,16 @@ def test_a_write_that_is_not_seen_is_found_by_its_effect(name, when, then, pinne
     assert when != "during" or named(report, "race") >= lines("staged")
 
 
-@pytest.mark.parametrize("allocate", ["cudaMalloc", "cudaMallocHost"])
-def test_the_report_says_that_a_raw_address_is_not_watched(allocate, tensors):
-    with cu.check() as report:
+@pytest.mark.parametrize("changes", [False, True])
+def test_an_array_may_be_taken_during_a_copy_from_it(changes, pinned, tensors):
+    with cu.check(raises=False) as report:
         run(*tensors[:2])
-        address = getattr(runtime, allocate)(4)[1]
-        kind = runtime.cudaMemcpyKind.cudaMemcpyDefault
-        runtime.cudaMemcpyAsync(address, tensors[1].data_ptr(), 4, kind, 0)
-    assert ("host has a raw address" in str(report)) == (allocate == "cudaMallocHost")
+        tensors[2].copy_(pinned, non_blocking=True)
+        array = pinned.numpy()
+        if changes:
+            UNSEEN["its address"](array)
+        torch.cuda.synchronize()
+    assert report.verdict == ("findings" if changes else "clean")
 
 
 def test_a_tensor_that_is_made_from_a_pinned_array_is_pinned(pinned, tensors):
@@ -157,3 +151,19 @@ def test_only_pytorchs_own_copies_keep_a_freed_pinned_tensor(way, tensors):
         del temporary
         torch.cuda.synchronize()
     assert ("was freed" in str(report)) == (way in ("a raw copy", "a kernel"))
+
+
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize("kept", ["the tensor", "a view", "an array", "nothing"])
+def test_a_graph_does_not_keep_a_pinned_tensor(kept, tensors):
+    with cu.check(raises=False) as report:
+        run(*tensors[:2])
+        graph, source = torch.cuda.CUDAGraph(), torch.full([SIZE], 7.0).pin_memory()
+        with torch.cuda.graph(graph):
+            tensors[2].copy_(source, non_blocking=True)  # at: captured
+        source = {"the tensor": source, "a view": source[1:], "an array": source.numpy()}.get(kept)
+        graph.replay()  # at: replayed
+        assert tensors[2].cpu().tolist() == [7] * SIZE
+    places = [set(each.places) for each in report.undecided.values()]
+    assert places == [lines("captured", "replayed")] * (kept == "nothing")
+    assert not report.findings

@@ -1,9 +1,8 @@
 """Kernels, PyTorch's operators, copies and the host, on the simulated card."""
 
-import functools
 import gc
+import time
 import weakref
-from concurrent.futures import ThreadPoolExecutor
 
 import cutlass.cute as cute
 import numpy as np
@@ -44,7 +43,22 @@ def poll_by_handle(first, second):
         pass
 
 
+def poll_slowly(first, second):
+    for _ in range(3):
+        if first.query():
+            return
+        time.sleep(0.06)
+    raise TimeoutError
+
+
+def ask_at_two_lines(first, second):
+    first.query()
+    time.sleep(0.06)
+    first.query()
+
+
 ORDERS = {
+    "the host polls slowly": poll_slowly,
     "the host polls an event": lambda first, second: poll(first.record_event()),
     "the host polls the stream": lambda first, second: poll(first),
     "the host polls its handle": poll_by_handle,
@@ -60,6 +74,8 @@ NON_ORDERS = {
     "nothing": lambda first, second: None,
     "one query of an event": lambda first, second: first.record_event().query(),
     "one query of the stream": lambda first, second: first.query(),
+    "two queries": ask_at_two_lines,
+    "a few tries": lambda first, second: any(first.query() for _ in range(3)),
     "one query of its handle": lambda first, second: driver.cuStreamQuery(first.cuda_stream),
     "the wrong way round": lambda first, second: first.wait_stream(second),
     "the wrong stream": lambda first, second: second.synchronize(),
@@ -311,11 +327,15 @@ def test_a_benchmark_hides_no_race(fault, tensors):
     assert bool(report.findings) == (fault != "none")
 
 
-@pytest.mark.parametrize("in_a_thread", [False, True])
-def test_the_report_says_that_threads_are_taken_as_they_ran(in_a_thread, tensors):
-    with cu.check() as report, ThreadPoolExecutor(1) as pool:
+@pytest.mark.filterwarnings("ignore:There is no GPU")
+@pytest.mark.parametrize("awaited", ["nothing", "start", "end"])
+def test_the_time_between_two_events_needs_a_wait(awaited, tensors):
+    events = {name: torch.cuda.Event(enable_timing=True) for name in ("nothing", "start", "end")}
+    with cu.check(raises=False) as report:
+        events["start"].record()
         run(*tensors[:2])
-        torch.cuda.synchronize()
-        again = functools.partial(run, *tensors[:2], stream=torch.cuda.Stream())
-        (pool.submit(again).result if in_a_thread else again)()
-    assert ("happened to run" in str(report)) == in_a_thread
+        events["end"].record()
+        events[awaited].synchronize()
+        events["start"].elapsed_time(events["end"])  # at: timed
+    assert bool(report.findings) == (awaited != "end")
+    assert awaited == "end" or named(report, "race") == lines("timed")

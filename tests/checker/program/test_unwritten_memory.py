@@ -245,15 +245,56 @@ def test_an_error_that_junk_causes_is_explained(device):
     assert named(report, "uninitialised") == lines("index", "indexed")
 
 
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize("size", [HALF, SIZE])
+@pytest.mark.parametrize("is_kept", [False, True])
 @pytest.mark.parametrize("take", [lambda t: t.cpu().numpy(), lambda t: t.tolist()])
-def test_the_report_says_what_it_cannot_follow_to_the_host(take, add_one, device):
-    with cu.check() as report:
+def test_unwritten_bytes_that_go_to_the_host_are_not_clean(take, is_kept, size, add_one, device):
+    with cu.check(raises=False) as report:
         add_one(*torch.ones(2, SIZE, device=device))
-        half_set = first_half_set(torch.empty(SIZE, device=device))
-        take(half_set[:HALF])
-        assert not report.remarks
-        take(half_set)
-    assert "gives the host bytes that nobody has written" in report.remarks[0]
+        half_set = first_half_set(torch.empty(SIZE, device=device))  # at: taken
+        values = [take(half_set[:size])]
+        if not is_kept:
+            values.clear()
+            half_set.zero_()
+    assert report.verdict == ("clean" if size == HALF else "could not check")
+    assert all(set(each.places) > lines("taken") for each in report.undecided.values())
+
+
+@pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
+@pytest.mark.parametrize("threads", [SIZE, SIZE - 1])
+def test_an_array_may_be_taken_to_be_filled(threads, add_one):
+    with cu.check(raises=False) as report:
+        x, out = torch.empty(SIZE), torch.empty(SIZE)
+        for half in (slice(HALF), slice(HALF, SIZE)):
+            x.numpy()[half] = 1
+        result = out.numpy()
+        run(x, out, block=threads)
+    assert result[0] == 2
+    assert report.verdict == ("clean" if threads == SIZE else "could not check")
+
+
+POSITIONS = {
+    "argmin": lambda t: t.argmin(),
+    "argmax, as a float": lambda t: t.argmax().float(),
+    "an index": lambda t: torch.arange(2, device=t.device)[t.argmin(keepdim=True)],
+    "a sort": lambda t: t.sort(stable=True).indices[0],
+    "among": lambda t: torch.isin(torch.tensor(5, device=t.device), t),
+    "sought": lambda t: torch.isin(t, torch.arange(5, 9, device=t.device))[1],
+    "equal": lambda t: torch.tensor(torch.equal(t, torch.full_like(t, 5))),
+}
+
+
+@pytest.mark.filterwarnings("ignore:cu.check. NO KERNEL")
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32], ids=str)
+@pytest.mark.parametrize("name", POSITIONS)
+def test_an_answer_that_few_values_would_change_is_unwritten_too(name, dtype, seed, device):
+    with cu.check(raises=False, seed=seed) as report:
+        POSITIONS[name](torch.ones(2, dtype=dtype, device=device)).item()
+        assert not report.findings
+        POSITIONS[name](torch.empty(2, dtype=dtype, device=device)).item()
+    assert [each.kind for each in report.findings] == ["uninitialised"]
 
 
 @pytest.mark.parametrize("filled", [0, HALF, SIZE])
@@ -292,23 +333,30 @@ TAKINGS = {
     "beside others": lambda t: t.view(4096, -1).index_select(0, indices(t)[:2])[0, :SIZE],
 }
 WRITERS = {
-    "nothing": lambda t: None,
     "a fill with zeros": lambda t: t[:SIZE].zero_(),
     "a kernel's zeros": lambda t: run(-torch.ones_like(t[:SIZE]), t[:SIZE]),
     "indexing": lambda t: t.view(4096, -1).index_fill_(0, indices(t)[:1], 0),
+    "a put": lambda t: t.index_put_([indices(t)], t.new_ones(SIZE)),
+}
+NON_WRITERS = {
+    "nothing": lambda t: None,
+    "a sum": lambda t: t.index_add_(0, indices(t), t.new_ones(SIZE)),
+    "a put that adds": lambda t: t.index_put_([indices(t)], t.new_ones(SIZE), accumulate=True),
+    "a maximum": lambda t: t.scatter_reduce_(0, indices(t), t.new_ones(SIZE), "amax"),
+    "a put of junk": lambda t: t.index_put_([indices(t)], t[-SIZE:].clone()),
 }
 
 
 @pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")
 @pytest.mark.parametrize("way", TAKINGS)
-@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("writer", WRITERS | NON_WRITERS)
 def test_a_tensor_that_is_too_large_for_junk_is_not_called_clean(writer, way, device):
     with cu.check(raises=False) as report:
         large = torch.empty(unwritten.MOST_BYTES, device=device)
-        WRITERS[writer](large)
+        (WRITERS | NON_WRITERS)[writer](large)
         run(TAKINGS[way](large), torch.zeros(SIZE, device=device))
-    assert report.verdict == ("could not check" if writer == "nothing" else "clean")
-    assert writer != "nothing" or "a tensor of over 256 MiB" in report.not_covered[0]
+    assert report.verdict == ("could not check" if writer in NON_WRITERS else "clean")
+    assert writer in WRITERS or "a tensor of over 256 MiB" in report.not_covered[0]
 
 
 def test_an_operator_draws_the_same_numbers_from_unwritten_operands():
