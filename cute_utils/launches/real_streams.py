@@ -1,7 +1,7 @@
 """Repeats on `streams` the events and the waits of a card that is really there.
 
 Streams and events are given by their handles. This module hears of the calls that go through
-`cuda.bindings`, and `pytorch/real_card.py` of PyTorch's. Any other library's are missed.
+`cuda.bindings`, and `pytorch/gpu_trace.py` of PyTorch's. Any other library's are missed.
 """
 
 from __future__ import annotations
@@ -15,11 +15,20 @@ from cuda.bindings import driver, runtime
 
 from cute_utils.launches import streams
 from cute_utils.launches.patching import set_attributes
-from cute_utils.scopes import WhileAnyIsOpen
+from cute_utils.scopes import Setting, WhileAnyIsOpen
 
 _NON_BLOCKING = 1
 
+#: Each passes on the events and the waits that it has heard of, and kept until now.
+BACKLOGS = Setting[Callable[[], None]]("backlogs")
+
 _events: dict[int, streams.Event] = {}
+
+
+def catch_up() -> None:
+    """Call this before anything is put on a stream."""
+    for pass_on in BACKLOGS.all():
+        pass_on()
 
 
 def _stream(handle: Any) -> streams.Stream:
@@ -83,6 +92,7 @@ def _followed_by(meaning: Callable[..., object], stock: Any) -> Callable[..., An
     def call(*args: Any, **kwargs: Any) -> Any:
         status, *results = returned = stock(*args, **kwargs)
         if not int(status):
+            catch_up()
             names = stock.__code__.co_varnames[len(args) :]
             meaning(*args, *(kwargs[name] for name in names if name in kwargs), *results)
         return returned

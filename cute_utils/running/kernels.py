@@ -12,7 +12,7 @@ from cute_utils.gpus import Gpu, choosing
 from cute_utils.host import driver
 from cute_utils.host.simulated import LENDERS
 from cute_utils.host.work import Engine, Work
-from cute_utils.launches import hardware, lending, streams
+from cute_utils.launches import hardware, lending, real_streams, streams
 from cute_utils.launches.arguments import Given
 from cute_utils.launches.calls import HostCall
 from cute_utils.launches.host import HostResult
@@ -94,6 +94,7 @@ def writing_back(tensors: list[Given]) -> Iterator[Mirror]:
 
 @contextlib.contextmanager
 def _on_its_stream(card: Simulator, launch: KernelLaunch, is_real: bool) -> Iterator[Work]:
+    real_streams.catch_up()
     stream = streams.with_handle(launch.stream)
     if is_real and stream is not streams.DEFAULT:
         stream.blocking = not driver.call("cuStreamGetFlags", launch.stream)

@@ -102,6 +102,17 @@ def test_a_tensor_that_another_stream_uses_needs_record_stream(is_recorded, tens
     assert verdict_of(program) == ("clean" if is_recorded else "could not check")
 
 
+def test_an_exception_survives_the_tensors_and_events_that_it_frees(tensors):
+    with cu.check(), pytest.raises(ZeroDivisionError):
+        run(*tensors[:2])
+        [
+            tensors[0].to("cpu", non_blocking=True),
+            tensors[0] + 1,
+            torch.cuda.current_stream().record_event(),
+            1 / 0,
+        ]
+
+
 def test_a_backward_pass_over_two_streams_is_clean(tensors):
     def program():
         side = torch.cuda.Stream()
@@ -139,7 +150,7 @@ def test_operators_give_the_same_results_in_a_check(tensors):
         with torch.cuda.graph(graph):
             total += torch.ones(4, device="cuda") * 2
         graph.replay()
-        return a.grad, a.detach().sort().values.cpu(), total
+        return a.grad, a.detach().sort().values.cpu(), total, 2**total, torch.bucketize(2, total)
 
     expected = results()
     with cu.check():

@@ -18,7 +18,7 @@ was written for a GPU: it gives PyTorch a back end for CUDA whose memory is the 
 | `following` | the kernels that see each call of an operator |
 | `empties`, `spoiling`, `trials`, `elements` | junk in new tensors, and what operators make of it |
 | `hand_overs` | such junk in lists and NumPy arrays |
-| `real_card` | the operators, events and waits of a card that is really there |
+| `real_card`, `gpu_trace` | the operators, events and waits of a card that is really there |
 
 Those modules import PyTorch, so they are loaded only once the program has imported it. Each of the
 `with` blocks below holds for every thread, from the first that opens it to the last that closes it.

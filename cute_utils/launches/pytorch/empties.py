@@ -70,7 +70,8 @@ def _allocate(operator: Any, _keys: Any, /, *args: Any, **kwargs: Any) -> Any:
     if seed is None or following.is_paused or not (_gets_junk(tensor) and tensor.numel()):
         return tensor
     # `make_graphed_callables` warms up on gradients from `empty_like`, and drops the results.
-    if sys._getframe(1).f_globals.get("__name__") == "torch.cuda.graphs":
+    caller = sys._getframe().f_back  # in autograd's own threads there is none
+    if caller and caller.f_globals.get("__name__") == "torch.cuda.graphs":
         return tensor.zero_()
     storage = tensor.untyped_storage()
     read = None
@@ -137,13 +138,19 @@ def resize_storage(storage: Any, size: int) -> Any:
 
 def _fill_on_card(storage: Any, seed: int) -> None:
     with paused():
-        page = torch.from_numpy(unwritten.junk(seed)).to(storage.device)
+        page = torch.from_numpy(unwritten.junk(seed)).to(storage.device, non_blocking=True)
         memory = page.new_empty(0).set_(storage)
         whole_pages = len(memory) // len(page) * len(page)
         memory[:whole_pages].view(-1, len(page)).copy_(page)
         memory[whole_pages:].copy_(page[: len(memory) - whole_pages])
-        # The program may write the tensor from another stream, which knows nothing of this fill.
-        torch.cuda.current_stream(storage.device).synchronize()
+    # The program may write the tensor from another stream, which knows nothing of this fill.
+    wait_unseen(storage.device)
+
+
+def wait_unseen(device: Any) -> None:
+    """Wait for a real card's current stream, in a way that does not count as the program's wait."""
+    with torch.cuda.device(device):
+        driver.call("cuStreamSynchronize", torch.cuda.current_stream().cuda_stream)
 
 
 def _card_bytes(address: int, size: int) -> unwritten.Bytes:

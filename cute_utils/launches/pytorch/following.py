@@ -33,13 +33,16 @@ _FOR_ALL_DEVICES = _Key.CompositeExplicitAutogradNonFunctional, _Key.CompositeEx
 
 
 def _kernel(operator: Any, keys: Any, /, *args: Any, **kwargs: Any) -> Any:
-    schema = schema_of(operator)
     keys = keys & empties.BELOW
+    is_on_a_card = keys.highestPriorityTypeId() == _Key.CUDA and hardware.has_gpu()
+    if is_on_a_card:
+        operator, args = real_card.without_wrapped_number(operator, args)
+    schema = schema_of(operator)
     operands = schema.bind(args, kwargs)
     call = functools.partial(_call, operator, keys)
     if empties.following.is_paused:
         return call(operands)
-    if keys.highestPriorityTypeId() == _Key.CUDA and hardware.has_gpu():
+    if is_on_a_card:
         return real_card.run(operator, operands, call)
     if keys.highestPriorityTypeId() != _Key.CPU:
         return call(operands)
@@ -87,8 +90,10 @@ def _call(operator: Any, keys: Any, operands: Operands) -> Any:
 @functools.cache
 def _operators() -> list[Any]:
     """Those that compute. A factory has a kernel at `BackendSelect`, and a view reads nothing."""
-    on_a_card = registered_for("CUDA") if hardware.has_gpu() else ()
-    operators = map(aten_operator, {*registered_for("CPU"), *on_a_card, *_FOR_ANY_DEVICE})
+    names = registered_for("CPU") | set(_FOR_ANY_DEVICE)
+    if hardware.has_gpu():
+        names |= registered_for("CUDA")
+    operators = map(aten_operator, names)
     return [
         operator
         for operator in operators

@@ -11,7 +11,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -168,19 +168,28 @@ def _kept_for_good(value: _T) -> _T:
     return value
 
 
-@functools.cache
-def _engine() -> Any:
-    text = _FUNCTIONS + "".join(map(_ADDRESS_OF.format, _NAMES))
+def compiled(text: str, names: Sequence[str]) -> dict[str, int]:
+    """Compile some text in MLIR's LLVM dialect. Gives the addresses of some of its names."""
+    text += "".join(map(_ADDRESS_OF.format, names))
     with _kept_for_good(ir.Context()):
-        return _kept_for_good(ExecutionEngine(ir.Module.parse(text), opt_level=0))
+        engine = _kept_for_good(ExecutionEngine(ir.Module.parse(text), opt_level=0))
+    addresses = {}
+    for name in names:
+        address = ctypes.c_size_t()
+        wrapper = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.raw_lookup(f"address_of_{name}"))
+        wrapper(ctypes.byref(ctypes.pointer(address)))
+        addresses[name] = address.value
+    return addresses
+
+
+@functools.cache
+def _addresses() -> dict[str, int]:
+    return compiled(_FUNCTIONS, _NAMES)
 
 
 def address_of(name: str) -> int:
     """The address of one of the functions or variables above."""
-    address = ctypes.c_size_t()
-    wrapper = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(_engine().raw_lookup(f"address_of_{name}"))
-    wrapper(ctypes.byref(ctypes.pointer(address)))
-    return address.value
+    return _addresses()[name]
 
 
 def word_at(address: int) -> ctypes.c_size_t:

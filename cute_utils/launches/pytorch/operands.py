@@ -60,7 +60,7 @@ class Schema:
         for name in () if self._takes_numbers else self.tensors:
             if isinstance(number := operands[name], Number):
                 dtype = torch.result_type(next(tensors_in(operands), number), number)
-                operands[name] = _holding(number).to(dtype)
+                operands[name] = holding(number).to(dtype)
         return operands
 
     def changed(self, operands: dict[str, Any]) -> list[str]:
@@ -111,7 +111,7 @@ def registered_for(key: str) -> set[str]:
     return {name.removeprefix("aten::") for name in names if name.startswith("aten::")}
 
 
-def _holding(number: Any) -> Any:
+def holding(number: Any) -> Any:
     """A tensor that is wide enough for a number. A cast of it wraps or overflows as C++'s does."""
     if isinstance(number, int):
         dtype = torch.int64 if number < 2**63 else torch.uint64
