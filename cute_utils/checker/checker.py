@@ -165,6 +165,8 @@ class Checker(Observer):
             raise
         finally:
             self._orders.clear()
+            for finding, why in self._findings.undecided.values():
+                self.report.add_undecided(finding, why)
             if not coverage.stopped:  # or a thread may not have run all that follows its points
                 self._points.add_to(self.report.lines)
             del self._history, self._undefined
@@ -179,7 +181,7 @@ class Checker(Observer):
 
     def can_be_shared(self) -> bool:
         # A finding is described by its first occurrence, so workers run only while there is none.
-        return not self._findings.found
+        return not (self._findings.found or self._findings.undecided)
 
     def begin_share(self) -> None:
         self._findings.on_new = _give_up_share

@@ -89,6 +89,8 @@ class Findings:
         self._keys_by_buffer: dict[tuple[str, str], tuple[str, Place]] = {}
         #: The findings, in the order in which they were made.
         self.found: list[Finding] = []
+        #: By kind and places: something that may be wrong, and what could not be checked about it.
+        self.undecided: dict[Hashable, tuple[Finding, str]] = {}
 
     def add(
         self,
@@ -137,6 +139,12 @@ class Findings:
         if fault.buffer:
             places = finding.places + files_and_lines([fault.place])
             finding.places = tuple(dict.fromkeys(places))
+
+    def add_undecided(self, finding: Finding, why: str) -> None:
+        """Add something that may be wrong. See `Report.add_undecided`."""
+        if (key := (finding.kind, finding.places)) not in self.undecided:
+            self.undecided[key] = finding, why
+            self.on_new()
 
     def begin_launch(self) -> None:
         """A new launch begins, in which a buffer's name may mean another buffer."""

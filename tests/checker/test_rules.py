@@ -463,11 +463,28 @@ def test_the_advice_is_for_the_readers_that_are_farthest_away(block, advice):
     assert advice in finding.message
 
 
-def test_more_readers_than_can_be_kept_get_a_note(monkeypatch):
+def test_more_readers_than_can_be_kept_are_not_clean(monkeypatch):
     monkeypatch.setattr(crowds, "MOST_KEPT", 4)
     report = checked(readers(READ, "bar.sync 0;"), block=256)
-    assert not report.findings
-    assert ["not all could be kept" in note for note in report.remarks] == [True]
+    assert report.verdict == "could not check"
+    assert ["compared with only some" in text for text in report.not_covered] == [True]
+
+
+@pytest.mark.parametrize(
+    ("waiting", "most", "verdict"),
+    [(1024, 2**20, "clean"), (992, 2**20, "findings"), (1024, 100, "could not check")],
+)
+def test_each_of_many_readers_is_compared_with_each_of_many_atomics(
+    waiting, most, verdict, monkeypatch
+):
+    """All warps add and then read. The last warp may only arrive at the barrier between."""
+    monkeypatch.setattr(crowds, "_PIECE", 16)
+    monkeypatch.setattr(crowds, "MOST_FOUND", most)
+    body = f"""red.global.add.u32 [%out], 1; setp.lt.u32 %p2, %t, {waiting};
+        @%p2 bra waits; bar.arrive 1, 1024; nanosleep.u32 5000; bra reads;
+        waits: bar.sync 1, 1024;
+        reads: {READ}"""
+    assert checked(body, block=1024).verdict == verdict
 
 
 def test_a_release_of_the_stage_before_does_not_count_against_a_load():

@@ -8,15 +8,20 @@ when a write first asks about them.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from cute_utils.checker.order.arrays import Cells, Epochs
-from cute_utils.simulator.arrays import Indices
+from cute_utils.simulator.arrays import Counts, Indices
 
 #: A crowd of more pairs than this forgets its oldest, which bounds its memory.
-MOST_KEPT = 2**20
+MOST_KEPT = 2**23
+#: Many may ask about one cell, so a search finds up to askers times accesses. This bounds its time.
+MOST_FOUND = 2**26
+#: A search gives about this many accesses at a time.
+_PIECE = 2**18
 
 
 class _Part(NamedTuple):
@@ -24,6 +29,11 @@ class _Part(NamedTuple):
 
     cells: Cells
     epochs: Epochs
+
+    def locate(self, cells: Cells) -> tuple[Indices, Counts]:
+        """In a sorted part: where the pairs of each of these cells start, and their number."""
+        starts = np.searchsorted(self.cells, cells)
+        return starts, np.searchsorted(self.cells, cells, side="right") - starts
 
 
 class Crowd:
@@ -34,7 +44,7 @@ class Crowd:
         self._sorted: list[_Part] = []
         self._unsorted: list[_Part] = []
         self._size = 0
-        #: False once some pair has been forgotten, or has been left out of an answer.
+        #: False once some pair has been forgotten, or has been left out of a search.
         self.is_exact = True
 
     def __bool__(self) -> bool:
@@ -56,13 +66,7 @@ class Crowd:
         all_indices = [np.zeros(0, np.int64)]
         all_epochs = [np.zeros(0, np.int64)]
         for part in self._sorted:
-            starts = np.searchsorted(part.cells, cells)
-            counts = np.searchsorted(part.cells, cells, side="right") - starts
-            # Many may ask about one cell, and the answer must not grow as askers times accesses.
-            too_many = np.cumsum(counts) > MOST_KEPT
-            if too_many.any():
-                counts[too_many] = 0
-                self.is_exact = False
+            starts, counts = part.locate(cells)
             indices = np.repeat(np.arange(len(cells)), counts)
             first_of_cell = np.cumsum(counts) - counts
             in_part = np.arange(len(indices)) + (starts - first_of_cell)[indices]
@@ -75,6 +79,23 @@ class Crowd:
             self._sorted = [part for part in self._sorted if part.epochs.any()]
             self._size = sum(len(part.cells) for part in self._sorted)
         return np.concatenate(all_indices), np.concatenate(all_epochs)
+
+    def search(self, cells: Cells, take_out: bool) -> Iterator[tuple[Indices, Epochs]]:
+        """What `find` gives, in pieces. Use this if `cells` may have repeats."""
+        self._sort()
+        counts = sum((part.locate(cells)[1] for part in self._sorted), np.zeros(len(cells), int))
+        totals = np.cumsum(counts)
+        if totals[-1] <= _PIECE:
+            yield self.find(cells, take_out)
+            return
+        self.is_exact &= bool(totals[-1] <= MOST_FOUND)
+        pieces = np.split(np.arange(len(cells)), np.flatnonzero(np.diff(totals // _PIECE)) + 1)
+        # A long search is not worth its time once the verdict cannot be "clean".
+        for askers in pieces if self.is_exact else pieces[:1]:
+            indices, found = self.find(cells[askers])
+            yield askers[indices], found
+        if take_out:
+            self.find(np.unique(cells), take_out=True)
 
     def split_cells(self, parts: int) -> None:
         """Each cell becomes this many narrower ones."""

@@ -163,9 +163,10 @@ class Races:
         positions = positions[np.diff(askers, prepend=-1).any(axis=0)]
         take_out = self._sites.all[batch.site].is_plain_write
         for crowd in crowds:
-            indices, earlier = crowd.find(flat_cells[positions], take_out)
-            found = positions[indices]
-            self._check(batch, Pairs(found, found // cells.shape[1], earlier, cells.shape[1]), kind)
+            for indices, earlier in crowd.search(flat_cells[positions], take_out):
+                found = positions[indices]
+                pairs = Pairs(found, found // cells.shape[1], earlier, cells.shape[1])
+                self._check(batch, pairs, kind)
             if not crowd.is_exact:
                 self._on_crowd_overflow(batch)
 

@@ -67,7 +67,8 @@ class ClashReporter:
     def report_crowd_overflow(self, batch: AccessBatch) -> None:
         """Say that a batch was compared with only some of the earlier accesses to its cells."""
         name = self._clocks.wave.name_of(batch.region, int(batch.offsets.flat[0]))
-        self._remark(wording.crowd_overflow(self._sites.all[batch.site], name))
+        finding = wording.crowd_overflow(self._sites.all[batch.site], name)
+        self._findings.add_undecided(finding, "whether this comes after all the earlier accesses.")
 
     def _distances(self, clash: Clash) -> Counts:
         """For each pair: 1 if it lacks only a `sync_warp`, else 2 within a block, or else 3."""

@@ -87,12 +87,13 @@ def late_use(writer: AccessSite, reader: AccessSite) -> str:
     )
 
 
-def crowd_overflow(site: AccessSite, name: str) -> str:
-    """The note on an access to a buffer that has had too many readers to keep."""
-    return (
-        f"{site.place} {site.verb} {name}, whose cells so many warps have used that not all could "
-        "be kept. It was compared with two of them for each cell, and with the latest of the rest."
+def crowd_overflow(site: AccessSite, name: str) -> Finding:
+    """The race that may be hidden from an access to a buffer that has had too many readers."""
+    message = (
+        f"{site.place} {site.verb} {name}, which so many warps have used that it was compared "
+        "with only some of them. Smaller sizes can be checked in full."
     )
+    return Finding("race", message, files_and_lines([site.place]), count_is_exact=False)
 
 
 def repeated_store(one: AccessSite, other: AccessSite, name: str) -> str:
