@@ -8,27 +8,38 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from cuda.bindings import driver, runtime
 
+from cute_utils.host.driver import call as call_driver
 from cute_utils.launches import streams
 from cute_utils.launches.patching import set_attributes
 from cute_utils.scopes import Setting, WhileAnyIsOpen
 
 _NON_BLOCKING = 1
+#: The default stream cannot be captured, and to ask about it during a capture may be an error.
+_DEFAULT_HANDLES = {0, 1}
 
 #: Each passes on the events and the waits that it has heard of, and kept until now.
 BACKLOGS = Setting[Callable[[], None]]("backlogs")
 
 _events: dict[int, streams.Event] = {}
+#: The streams on which `cuda.bindings` has begun a capture, which may have ended since.
+_captured: set[int] = set()
 
 
 def catch_up() -> None:
     """Call this before anything is put on a stream."""
     for pass_on in BACKLOGS.all():
         pass_on()
+
+
+def is_capturing(handles: Iterable[int] = ()) -> bool:
+    """Whether one of these streams is being captured, or `cuda.bindings` is capturing any other."""
+    asked = {*handles, *_captured} - _DEFAULT_HANDLES
+    return any(int(call_driver("cuStreamIsCapturing", handle)) for handle in asked)
 
 
 def _stream(handle: Any) -> streams.Stream:
@@ -70,6 +81,12 @@ _IN_BOTH: dict[str, Callable[..., object]] = {
     "StreamCreate": lambda *rest: _create_stream(rest[0] if len(rest) > 1 else 0, rest[-1]),
     "StreamCreateWithFlags": _create_stream,
     "StreamCreateWithPriority": lambda flags, _, stream: _create_stream(flags, stream),
+    "StreamDestroy": lambda stream: _captured.discard(int(stream)),
+    **dict.fromkeys(
+        ("StreamBeginCapture", "StreamBeginCaptureToGraph"),
+        lambda stream, *_: _captured.add(int(stream)),
+    ),
+    "StreamEndCapture": lambda stream, _: _captured.discard(int(stream)),
     "StreamSynchronize": synchronize_stream,
     "StreamQuery": synchronize_stream,
     "StreamWaitEvent": lambda stream, event, _: wait(event, stream),
@@ -101,6 +118,7 @@ def _followed_by(meaning: Callable[..., object], stock: Any) -> Callable[..., An
 
 
 def _follow_bindings(undo: contextlib.ExitStack) -> None:
+    undo.callback(_captured.clear)
     for module, prefix in ((driver, "cu"), (runtime, "cuda")):
         for name, meaning in _IN_BOTH.items():
             if stock := getattr(module, prefix + name, None):

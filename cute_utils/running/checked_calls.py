@@ -20,7 +20,7 @@ from cute_utils.gpus import Gpu
 from cute_utils.host import driver
 from cute_utils.host.simulated import IS_SIMULATING
 from cute_utils.host.work import Work
-from cute_utils.launches import hardware
+from cute_utils.launches import hardware, real_streams
 from cute_utils.launches.arguments import Given
 from cute_utils.launches.calls import HostCall
 from cute_utils.launches.runtimes import KernelLaunch
@@ -66,8 +66,7 @@ class CallChecker:
                 audience.tell(Report.of_unchecked(kernels.compiled_outside(call)))
                 call.on_card()
             elif may_launch and _is_capturing():
-                why = f"{call.name} was captured in a CUDA graph, and so has not run yet."
-                audience.tell(Report.of_unchecked(why))
+                audience.tell(_captured(call))
                 call.on_card()
             else:
                 traces.tell_of(call.program, call.name, audience)
@@ -108,6 +107,8 @@ class CallChecker:
         if outcome.overtaken_by:
             why = f"{call.name} calls {outcome.overtaken_by} after a launch, which had to go first."
             audience.tell(Report.of_unchecked(why))
+        elif real_streams.is_capturing(launch.stream for launch in outcome.launches):
+            audience.tell(_captured(call))
         elif not self._is_safe(call, outcome.launches, audience):
             text = f"{call.name} would hang or fault, so it was not launched on the card."
             self._caution(text, audience)
@@ -287,4 +288,10 @@ def _has_gpu_memory(call: HostCall) -> bool:
 
 def _is_capturing() -> bool:
     torch = sys.modules.get("torch")
-    return bool(torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+    if torch and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+        return True
+    return real_streams.is_capturing()
+
+
+def _captured(call: HostCall) -> Report:
+    return Report.of_unchecked(f"{call.name} was captured in a CUDA graph, and so has not run yet.")

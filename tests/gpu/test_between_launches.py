@@ -157,3 +157,33 @@ def test_operators_give_the_same_results_in_a_check(tensors):
         run(*tensors[:2])
         found = results()
     torch.testing.assert_close(found, expected, rtol=0, atol=0)
+
+
+def captured_by_the_driver(stream, work):
+    mode = driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_GLOBAL
+    driver.cuStreamBeginCapture(stream.cuda_stream, mode)
+    work()
+    _, graph = driver.cuStreamEndCapture(stream.cuda_stream)
+    driver.cuGraphLaunch(driver.cuGraphInstantiate(graph, 0)[1], stream.cuda_stream)
+
+
+def captured_by_cupy(stream, work):
+    theirs = pytest.importorskip("cupy").cuda.ExternalStream(stream.cuda_stream)
+    theirs.begin_capture()
+    work()
+    theirs.end_capture().launch(theirs)
+
+
+@pytest.mark.parametrize("capture", [captured_by_the_driver, captured_by_cupy])
+def test_a_capture_that_is_not_pytorchs_goes_on_unchecked(capture, tensors):
+    x, _, out = tensors
+    stream = torch.cuda.Stream()
+    with cu.check(raises=False) as report:
+        run(x, out, stream=stream)
+        stream.synchronize()
+        out.zero_()
+        torch.cuda.synchronize()
+        capture(stream, lambda: run(x, out, stream=stream))
+        torch.cuda.synchronize()
+    assert ["was captured in a CUDA graph" in text for text in report.not_covered] == [True]
+    assert out.tolist() == [2] * SIZE
