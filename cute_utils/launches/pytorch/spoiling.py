@@ -28,20 +28,23 @@ from cute_utils.launches.pytorch.operands import Operands, Schema, tensors_in
 #: These give one answer for nearly every value, so that no trial would show what it depends on.
 _COMPARISONS = "eq ne lt le gt ge isnan isposinf isneginf".split()
 
+#: By the id of each operand that has unwritten bytes: the source of the first of them.
+_Sources = dict[int, unwritten.AllocatingCall]
+
 
 def run(schema: Schema, operands: Operands, call: Callable[[Operands], Any]) -> Any:
     """Run an operator, and record which bytes of what it writes are unwritten afterwards."""
     table = _too_large_to_copy(schema, operands)
-    masks, source = _unwritten_operands(operands, but=(*schema.overwritten, table))
+    masks, sources = _unwritten_operands(operands, but=(*schema.overwritten, table))
     changed = schema.changed(operands)
     if table in changed:
-        return _change_table(schema, operands, call, masks, source)
-    if source is None:
+        return _change_table(schema, operands, call, masks, next(iter(sources.values()), None))
+    if not sources:
         results = call(operands)
         for tensor in _outputs(results, operands, changed):
             _record_as_written(tensor)
     else:
-        results = _run_with_trials(schema, operands, call, masks, source)
+        results = _run_with_trials(schema, operands, call, masks, sources)
     if table:
         _spoil_as_picked(schema, operands, next(tensors_in(results)))
     return results
@@ -49,14 +52,13 @@ def run(schema: Schema, operands: Operands, call: Callable[[Operands], Any]) -> 
 
 def _unwritten_operands(
     operands: Operands, but: tuple[str | None, ...]
-) -> tuple[trials.Masks, unwritten.AllocatingCall | None]:
-    """The unwritten bytes of all operands but some, and the source of the first."""
-    masks, source = {}, None
+) -> tuple[trials.Masks, _Sources]:
+    """The unwritten bytes of all operands but some, and their sources."""
+    masks, sources = {}, {}
     for tensor in tensors_in([value for name, value in operands.items() if name not in but]):
         if found := unwritten_in(tensor):
-            masks[id(tensor)] = found[0]
-            source = source or found[1]
-    return masks, source
+            masks[id(tensor)], sources[id(tensor)] = found
+    return masks, sources
 
 
 def _run_with_trials(
@@ -64,9 +66,12 @@ def _run_with_trials(
     operands: Operands,
     call: Callable[[Operands], Any],
     masks: trials.Masks,
-    source: unwritten.AllocatingCall,
+    sources: _Sources,
 ) -> Any:
+    changed = schema.changed(operands)
     tried = list(trials.run(schema, operands, masks, call))
+    others = [_outputs(*trial, changed) for trial in tried]
+    source = _source_that_matters(schema, operands, call, masks, sources, others)
     try:
         results = call(operands)
     except (RuntimeError, IndexError):
@@ -77,8 +82,6 @@ def _run_with_trials(
     is_untraceable = not all(map(is_plain, tensors_in(results)))  # such as a sparse tensor
     if is_other_number or is_untraceable or schema.name == "equal":
         _tell_of_use(source)
-    changed = schema.changed(operands)
-    others = [_outputs(*trial, changed) for trial in tried]
     for index, tensor in enumerate(_outputs(results, operands, changed)):
         if tensor.numel() and is_plain(tensor):
             _record_as_written(tensor)
@@ -90,6 +93,29 @@ def _run_with_trials(
                 is_spoilt = _differs(tensor, [outputs[index] for outputs in others])
             _spoil(tensor, is_spoilt, source)
     return results
+
+
+def _source_that_matters(
+    schema: Schema,
+    operands: Operands,
+    call: Callable[[Operands], Any],
+    masks: trials.Masks,
+    sources: _Sources,
+    tried: list[list[Any]],
+) -> unwritten.AllocatingCall:
+    """The first source whose junk, if it is left in place, changes the outputs that were `tried`.
+
+    An operator may ignore an operand. `mv` makes an empty tensor for `addmv_` to overwrite.
+    """
+    *firsts, last = dict.fromkeys(sources.values())
+    for source in firsts:
+        of_others = {key: mask for key, mask in masks.items() if sources[key] != source}
+        again = trials.run(schema, operands, of_others, call)
+        for trial, outputs in zip(again, tried, strict=False):
+            for new, old in zip(_outputs(*trial, schema.changed(operands)), outputs, strict=False):
+                if new.numel() and is_plain(new) and _differs(new, [old]).any():
+                    return source
+    return last
 
 
 def _change_table(

@@ -238,6 +238,23 @@ def test_a_number_that_the_host_takes_from_unwritten_memory_is_found(add_one, de
     assert named(report, "uninitialised") == lines("half", "item")
 
 
+WITH_AN_IGNORED_OPERAND = {
+    "matrix by vector": lambda t: t.view(8, 8) @ t.new_ones(8),
+    "vector by matrix": lambda t: t.new_ones(8) @ t.view(8, 8),
+    "beta=0": lambda t: torch.addmm(t.new_empty(8, 8), t.view(8, 8), t.new_ones(8, 8), beta=0),
+    "not chosen": lambda t: torch.where(indices(t) < 0, torch.empty_like(t), t),
+    "chosen": lambda t: torch.where(indices(t) >= 0, t, torch.empty_like(t)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_AN_IGNORED_OPERAND)
+def test_the_allocation_that_is_named_is_one_on_which_the_value_depends(name, device):
+    with cu.check(raises=False) as report:
+        x = torch.empty(SIZE, device=device)  # at: used
+        WITH_AN_IGNORED_OPERAND[name](x).sum().item()  # at: sum
+    assert named(report, "uninitialised") == lines("used", "sum")
+
+
 def test_an_error_that_junk_causes_is_explained(device):
     with cu.check(raises=False) as report, pytest.raises(IndexError):
         index = torch.empty(1, dtype=torch.int64, device=device)  # at: index
