@@ -2,8 +2,8 @@
 
 A thread's clock counts, for each thread, the pieces of work that it is known to have submitted.
 Clocks pass from one thread to another through `Thread.start` and `join`, an executor's `submit`,
-and any `threading.Condition`. Queues, events, semaphores, barriers and futures are made of those.
-A bare lock is written in C, and is not seen.
+a `queue.SimpleQueue` and any `threading.Condition`. Other queues, events, semaphores, barriers,
+futures and pools are made of those. A bare lock is written in C, and is not seen.
 """
 
 from __future__ import annotations
@@ -11,9 +11,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import queue
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -42,6 +44,12 @@ def _exchange(place: object) -> None:
         _this.clock = _left[place] = clock
 
 
+def _learn(clock: Clock) -> None:
+    """Learn what a clock has, and leave that for whoever joins this thread."""
+    _this.clock = joined(_this.clock, clock)
+    _exchange(threading.current_thread())
+
+
 def submit() -> tuple[int, Clock] | None:
     """Count a piece of this thread's work. Gives the thread's number and its clock.
 
@@ -64,8 +72,7 @@ def _start(stock: Any, thread: threading.Thread) -> None:
 def _join(stock: Any, thread: threading.Thread, *args: Any, **kwargs: Any) -> None:
     stock(thread, *args, **kwargs)
     if not thread.is_alive():
-        _this.clock = joined(_this.clock, _left.get(thread, {}))
-        _exchange(threading.current_thread())
+        _learn(_left.get(thread, {}))
 
 
 def _enter(stock: Any, condition: Any) -> Any:
@@ -97,6 +104,34 @@ def _call_after(clock: Clock, function: Any, /, *args: Any, **kwargs: Any) -> An
     return function(*args, **kwargs)
 
 
+class _QueueType(type):
+    def __instancecheck__(cls, value: object) -> bool:
+        """A stock queue, which was made before the check, is still a `queue.SimpleQueue`."""
+        return type.__instancecheck__(SimpleQueue if cls is _SimpleQueue else cls, value)
+
+
+class _SimpleQueue(SimpleQueue[Any], metaclass=_QueueType):
+    """Stands in for a class that is written in C, and so cannot be patched.
+
+    Each item travels with its sender's clock. So `put` takes no lock and changes nothing of ours,
+    and may still be called from a finaliser or a signal's handler.
+    """
+
+    def put(self, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        super().put((item, _this.clock))
+
+    def get(self, block: bool = True, timeout: float | None = None) -> Any:
+        item, clock = super().get(block, timeout)
+        _learn(clock)
+        return item
+
+    def put_nowait(self, item: Any) -> None:
+        _SimpleQueue.put(self, item)
+
+    def get_nowait(self) -> Any:
+        return _SimpleQueue.get(self, block=False)
+
+
 _OURS: dict[type, dict[str, Callable[..., Any]]] = {
     threading.Thread: {"start": _start, "join": _join},
     threading.Condition: {
@@ -110,6 +145,7 @@ _OURS: dict[type, dict[str, Callable[..., Any]]] = {
 
 
 def _follow(undo: contextlib.ExitStack) -> None:
+    set_attributes(queue, {"SimpleQueue": _SimpleQueue}, undo)
     for kind, functions in _OURS.items():
         for name, ours in functions.items():
             method = functools.partialmethod(_as_method, ours, getattr(kind, name))
