@@ -103,3 +103,22 @@ def test_tensors_carved_by_hand_are_named_but_not_their_views():
 
     expected = {"pool": (384, 0), "left": (128, 0), "right": (256, 0), "dynamic": (8, 0)}
     assert names_in(body) == expected
+
+
+def test_a_buffer_that_a_loop_or_a_branch_carries_keeps_its_name():
+    @cute.jit
+    def body():
+        t = cute.arch.thread_idx()[0]
+        in_branch = cu.shared_memory(Float32, 1)
+        in_loop = cu.shared_memory(Float32, 2)
+        first, second = cu.shared_memory(Float32, 3), cu.shared_memory(Float32, 4)
+        if t == 0:
+            in_branch[0] = 1.0
+        for i in range(t):
+            in_loop[i] = 1.0
+        while t > 0:
+            first[t] = 1.0
+            second[t] = 1.0
+            t -= 1
+
+    assert set(names_in(body)) == {"in_branch", "in_loop", "first", "second"}

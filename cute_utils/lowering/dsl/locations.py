@@ -22,8 +22,6 @@ from cutlass._mlir_helpers import op as dsl_ops
 from cute_utils.frames import is_users
 from cute_utils.lowering.dsl import names, patches, variables
 
-# The DSL makes a function of the body of each staged loop and branch, and names it so.
-_BODY = re.compile(r"(loop_body|(\w+_)?(then|else|before|after)_block|(if|elif|while)_region)_\d+")
 _LOOP_BODY = re.compile(r"loop_body_\d+")
 # The DSL's functions that call the body of a kernel and of a host function.
 _ENTRIES = (names.KERNEL_ENTRY, "build_ir_module")
@@ -42,12 +40,7 @@ def _user_lines(frames: list[FrameType]) -> Iterator[tuple[str, int]]:
     for each in frames:
         if not in_body:
             yield each.f_code.co_filename, each.f_lineno
-        in_body = _is_body(each.f_code.co_name)
-
-
-@functools.lru_cache(maxsize=1024)
-def _is_body(name: str) -> bool:
-    return _BODY.fullmatch(name) is not None
+        in_body = variables.is_body(each.f_code.co_name)
 
 
 def _user_frames(frame: FrameType | None) -> list[FrameType]:

@@ -7,6 +7,8 @@ so the frames that make ops are kept until the passes have run.
 from __future__ import annotations
 
 import contextlib
+import functools
+import re
 from collections.abc import Iterator
 from types import FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -16,6 +18,7 @@ from cutlass._mlir import ir
 
 from cute_utils.lowering.dsl.context import is_visible
 
+_BODY = re.compile(r"(loop_body|(\w+_)?(then|else|before|after)_block|(if|elif|while)_region)_\d+")
 _DEEPEST = 3
 _MOST_ITEMS = 64
 _OPAQUE = (type, ModuleType, FunctionType, MethodType, Numeric, str, int, float, ir.Value)
@@ -23,6 +26,15 @@ _OPAQUE = (type, ModuleType, FunctionType, MethodType, Numeric, str, int, float,
 # Each frame, callers first, with its variables when it was first seen: it may rebind a parameter.
 _frames: dict[FrameType, dict[str, Any]] = {}
 _wanted: list[bool] = []
+
+
+@functools.lru_cache(maxsize=1024)
+def is_body(name: str) -> bool:
+    """Whether a name is the DSL's for the function that it makes of a staged loop or branch.
+
+    The variable of that name then holds the results of the loop or branch.
+    """
+    return _BODY.fullmatch(name) is not None
 
 
 @contextlib.contextmanager
@@ -63,7 +75,7 @@ def variables() -> Iterator[tuple[str, Any]]:
     for _ in range(_DEEPEST + 1):
         deeper: list[tuple[str, Any]] = []
         for name, value in level:
-            if id(value) not in seen and not name.startswith("_"):
+            if id(value) not in seen and not name.startswith("_") and not is_body(name):
                 seen.add(id(value))
                 yield name, value
                 deeper.extend(_parts(name, value))
