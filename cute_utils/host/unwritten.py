@@ -65,6 +65,8 @@ class AllocatingCall(NamedTuple):
     file: str
     line: int
     has_junk: bool = True
+    #: Whether an operator has computed the bytes in question from its junk, and not only moved it.
+    is_computed: bool = False
 
     def mistake(self, line: Line, what: str) -> Mistake:
         """A line of the host's code does something with this memory while it is unwritten."""

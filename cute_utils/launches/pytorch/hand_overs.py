@@ -36,8 +36,11 @@ def _doubt(line: mistakes.Line, source: unwritten.AllocatingCall) -> None:
 
 def _took_list(tensor: Any, _values: Any) -> None:
     is_in_host_memory = is_plain(tensor) or (tensor.is_cuda and not hardware.has_gpu())
-    if is_in_host_memory and (found := unwritten_in(tensor)) and not spoiling.is_printing():
-        _doubt(frames.users_line(), found[1])
+    if is_in_host_memory and (found := unwritten_in(tensor)):
+        if spoiling.is_printing():
+            spoiling.tell_of_use(found[1])
+        else:
+            _doubt(frames.users_line(), found[1])
 
 
 def _took_array(_tensor: Any, array: Any) -> None:

@@ -11,6 +11,7 @@ have other values in their place, and then as it was called. The elements that d
 from __future__ import annotations
 
 import functools
+import sys
 import traceback
 from collections.abc import Callable
 from numbers import Number
@@ -27,6 +28,8 @@ from cute_utils.launches.pytorch.operands import Operands, Schema, tensors_in
 
 #: These give one answer for nearly every value, so that no trial would show what it depends on.
 _COMPARISONS = "eq ne lt le gt ge isnan isposinf isneginf".split()
+#: These only move, convert or keep elements, as most of `picks.OPERATORS` do.
+_MOVES = "copy cat flip roll where masked_fill masked_scatter tril triu".split()
 
 #: By the id of each operand that has unwritten bytes: the source of the first of them.
 _Sources = dict[int, unwritten.AllocatingCall]
@@ -76,12 +79,13 @@ def _run_with_trials(
         results = call(operands)
     except (RuntimeError, IndexError):
         if tried:  # it is the junk that is refused, as an index may be
-            _tell_of_use(source)
+            tell_of_use(source)
         raise
     is_other_number = isinstance(results, Number) and any(results != other for other, _ in tried)
     is_untraceable = not all(map(is_plain, tensors_in(results)))  # such as a sparse tensor
     if is_other_number or is_untraceable or schema.name == "equal":
-        _tell_of_use(source)
+        tell_of_use(source)
+    source = _after(schema, operands, source)
     for index, tensor in enumerate(_outputs(results, operands, changed)):
         if tensor.numel() and is_plain(tensor):
             _record_as_written(tensor)
@@ -118,6 +122,16 @@ def _source_that_matters(
     return last
 
 
+def _after(
+    schema: Schema, operands: Operands, source: unwritten.AllocatingCall
+) -> unwritten.AllocatingCall:
+    """The source of what a call spoils. What PyTorch computes to lay out a text does not count."""
+    only_picks = schema.name in picks.OPERATORS and not picks.uses_old_values(schema.name, operands)
+    if only_picks or schema.name.removesuffix("_") in _MOVES or is_printing():
+        return source
+    return source._replace(is_computed=True)
+
+
 def _change_table(
     schema: Schema,
     operands: Operands,
@@ -134,6 +148,7 @@ def _change_table(
     unwritten.written_at(addresses, table.element_size())
     if source is not None:
         spoilt = addresses[np.broadcast_to(is_spoilt, addresses.shape)]
+        source = _after(schema, operands, source)
         unwritten.spoil_at(spoilt, table.element_size(), source, _allocation_of(table))
     return table
 
@@ -221,14 +236,25 @@ def _allocation_of(tensor: Any) -> tuple[object, int, int]:
     return storage, storage.data_ptr(), storage.nbytes()
 
 
-def _tell_of_use(source: unwritten.AllocatingCall) -> None:
-    if not is_printing():
+def tell_of_use(source: unwritten.AllocatingCall) -> None:
+    """The host gets a value. To print junk does no harm, unless it is passed off as a result."""
+    calls = _printing_calls()
+    # A formatter's methods look at each element several times more, only to choose its form.
+    if not calls or (source.is_computed and {"__init__", "format"}.isdisjoint(calls)):
         line = frames.users_line()
         what = "gives the host a value that depends on bytes which nobody has written"
         mistakes.tell(source.mistake(line, what))
 
 
 def is_printing() -> bool:
-    """Whether PyTorch is making text of a tensor. To look at junk does no harm."""
-    stack = traceback.walk_stack(None)
-    return any(frame.f_globals.get("__name__") == "torch._tensor_str" for frame, _ in stack)
+    """Whether PyTorch is making text of a tensor."""
+    return bool(_printing_calls())
+
+
+def _printing_calls() -> list[str]:
+    """The names of the running functions with which PyTorch makes text of a tensor."""
+    return [
+        frame.f_code.co_name
+        for frame, _ in traceback.walk_stack(sys._getframe())
+        if frame.f_globals.get("__name__") == "torch._tensor_str"
+    ]

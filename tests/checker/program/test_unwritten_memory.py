@@ -238,6 +238,41 @@ def test_a_number_that_the_host_takes_from_unwritten_memory_is_found(add_one, de
     assert named(report, "uninitialised") == lines("half", "item")
 
 
+JUNK = {
+    "as it is": lambda t: t,
+    "one element": lambda t: t[-1],
+    "as integers": lambda t: t.view(torch.int32),
+    "converted on the CPU": lambda t: t.cpu().half(),
+    "rearranged": lambda t: torch.cat([t, t.flip(0)]).repeat(20),
+    "picked": lambda t: t[indices(t)],
+    "filled under a mask": lambda t: t.masked_fill_(indices(t) % 2 == 0, 1),
+    "filled by index": lambda t: t.index_put_([indices(t)[::2]], t.new_ones(HALF)),
+    "a result from the half that is set": lambda t: (t * 2)[:HALF],
+}
+RESULTS = {
+    "a sum": lambda t: t.sum(),
+    "a sum, on the CPU": lambda t: t.sum().cpu(),
+    "a sum of integers": lambda t: t.view(torch.int32).sum(),
+    "sums of rows": lambda t: t.view(2, HALF).sum(1),
+    "a comparison": lambda t: t > 0,
+    "added to by index": lambda t: t.index_add_(0, indices(t), torch.ones_like(t)),
+}
+
+
+@pytest.mark.filterwarnings("ignore:cu.check. NO KERNEL")
+@pytest.mark.parametrize("name", JUNK | RESULTS)
+def test_junk_may_be_printed_but_not_a_result_that_is_made_of_it(name, device):
+    with cu.check(raises=False) as report:
+        half_set = first_half_set(torch.empty(SIZE, device=device))  # at: junk
+        print((JUNK | RESULTS)[name](half_set))  # at: print
+    assert not report.undecided
+    if name in JUNK:
+        assert not report.findings
+    else:
+        assert named(report, "uninitialised") == lines("junk", "print")
+        assert report.findings[0].count == 1
+
+
 WITH_AN_IGNORED_OPERAND = {
     "matrix by vector": lambda t: t.view(8, 8) @ t.new_ones(8),
     "vector by matrix": lambda t: t.new_ones(8) @ t.view(8, 8),
