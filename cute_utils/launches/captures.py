@@ -17,6 +17,8 @@ Step = Callable[[Stream], None]
 
 #: During a replay: the line at which the present step was captured.
 CAPTURED_AT = ContextVar[Line | None]("line of a capture", default=None)
+#: During a replay: an object that stands for that replay.
+REPLAY = ContextVar[object]("replay", default=None)
 
 #: The captures that have not ended, each with the thread that began it.
 _open: dict[CapturedGraph, int] = {}
@@ -115,12 +117,15 @@ class CapturedGraph:
         replaying = {self._first: stream, **self._branches}
         # This wait also keeps a kernel of the graph from starting before the work ahead of it ends.
         stream.wait(self._last_replay)
+        replay = REPLAY.get() or object()  # a graph that another has captured is a part of that
         for captured, line, step in self._steps:
-            token = CAPTURED_AT.set(line)
+            line_token = CAPTURED_AT.set(line)
+            replay_token = REPLAY.set(replay)
             try:
                 step(replaying[captured])
             finally:
-                CAPTURED_AT.reset(token)
+                REPLAY.reset(replay_token)
+                CAPTURED_AT.reset(line_token)
         for each in replaying.values():
             end = Event()
             end.record(each)

@@ -129,7 +129,7 @@ class ProgramChecker:
         return self._host.wires()
 
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
-        job.is_replayed = captures.CAPTURED_AT.get() is not None
+        job.replay = captures.REPLAY.get()
         with self._lock:
             report = wording.report_of(work, self._pending.add(work, job, located))
             for read, write in self._pool_writes.add(job, located):

@@ -15,8 +15,10 @@ from cute_utils.checker.findings import Findings
 from cute_utils.checker.order import epochs
 from cute_utils.checker.order.arrays import Epochs
 from cute_utils.checker.order.clocks import ORDERED, Clocks
-from cute_utils.checker.order.sites import Sites
+from cute_utils.checker.order.sites import AccessSite, Sites
 from cute_utils.simulator.arrays import Indices, Offsets
+
+_PLAIN_VERBS = ("reads", "writes", "updates")
 
 
 class Exits:
@@ -81,19 +83,26 @@ class Exits:
         made_at, warps, offsets = np.array(list(self._latest.values())).T
         late = ~clocks.knows(exit_rows[owners], epochs.agent_of(made_at), epochs.time_of(made_at))
 
-        advice = "Nothing makes that block wait for it. A wait on the mbarrier would"
-        advice += ", or a cluster barrier before the exit." if wave.cluster_size > 1 else "."
         sites = epochs.site_of(made_at)
         for site in np.unique(sites[late]).tolist():
             rows = late & (sites == site)
+            advice = f"Nothing makes that block wait for it. {self._cure(self._sites.all[site])}"
             self._report(made_at[rows], warps[rows], offsets[rows][0], "may have exited", advice)
+
+    def _cure(self, site: AccessSite) -> str:
+        """What would keep the owner from exiting before an access."""
+        if not site.unit and site.verb in _PLAIN_VERBS:  # it signals no mbarrier
+            return "A cluster barrier before the exit would."
+        if self._wave.cluster_size > 1:
+            return "A wait on the mbarrier would, or a cluster barrier before the exit."
+        return "A wait on the mbarrier would."
 
     def _report(
         self, made_at: Epochs, warps: Indices, offset: int, owner_state: str, advice: str
     ) -> None:
         wave = self._wave
         site = self._sites.all[epochs.site_of(made_at)[0]]
-        uses_mbarrier = site.verb not in ("reads", "writes", "updates")
+        uses_mbarrier = site.verb not in _PLAIN_VERBS
         name = wave.name_at(offset, barrier=uses_mbarrier)
         owner = wave.block_indices[offset // wave.shared_stride]
         by_unit = f" by {site.unit}" if site.unit else ""

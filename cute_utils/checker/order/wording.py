@@ -22,8 +22,10 @@ from cute_utils.checker.order.clashes import Clash
 from cute_utils.checker.order.clocks import PROXY_FENCED, Clocks
 from cute_utils.checker.order.epochs import IN_FLIGHT, WHOLE_WARP
 from cute_utils.checker.order.mbarriers import MbarrierOrder
+from cute_utils.checker.order.semantics import BLOCK, CLUSTER, SCOPES
 from cute_utils.checker.order.sites import AccessSite, Sites
 from cute_utils.simulator.arrays import Mask
+from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.syntax import Place
 from cute_utils.simulator.state.memory import Span
 from cute_utils.wording import runs
@@ -34,6 +36,15 @@ NO_COMMIT = "No wait for a tcgen05.commit that its thread issues after it comes 
 _BULK_UNITS = ("TMA", "bulk copy")
 #: The units that copy into shared memory.
 _COPYING_UNITS = (*_BULK_UNITS, "cp.async")
+#: By unit: the call that commits its work, and the instructions that make that call needless.
+_COMMITS = {
+    "WGMMA": ("warpgroup.commit_group()", ("wgmma.commit_group",)),
+    "cp.async": (
+        "cp_async_commit_group()",
+        ("cp.async.commit_group", "cp.async.wait_all", "cp.async.mbarrier"),
+    ),
+    **dict.fromkeys(_BULK_UNITS, ("cp_async_bulk_commit_group()", ("cp.async.bulk.commit_group",))),
+}
 MANY_ISSUERS = (
     "Each thread that runs this line issues a whole copy, and elect_one() picks a thread in every "
     "warp. If one copy is meant, let one thread of the block issue it."
@@ -155,6 +166,11 @@ def describe(clash: Clash, sites: Sites, clocks: Clocks, mbarriers: MbarrierOrde
             advice = "Another lane of its warp has waited for that, but no sync_warp follows."
         elif earlier.block != later.block and (no_wait_would_help or not advice):
             advice = "No barrier, and no release that is met by an acquire, orders the two blocks."
+            if narrow := _too_narrow(clash, later, earlier, clocks):
+                advice += (
+                    f"\n  The scope at {_listed(narrow)} leaves out the other block. "
+                    'The scope "gpu" takes in every block.'
+                )
         elif not advice and _is_within_warps(clash, clocks):
             advice = "They are lanes of one warp, with no sync_warp between that names both."
         elif not advice:
@@ -248,7 +264,10 @@ def _missing_wait(
     releases = mbarriers.users.releases_awaited_by(warp, earlier.warps)
     is_refill_after_release = bool(releases and later.site.unit)
     lines = _listed(releases)
+    steps = clocks.wave.run.program.steps
     if earlier.site.unit == "WGMMA":
+        if advice := _missing_commit(earlier.site.unit, steps):
+            return advice, []
         latest_known_issued = clocks.table[warp, PROXY_FENCED, clocks.agents.column[agent]]
         if latest_known_issued < time:
             return "No barrier tells the writer that the WGMMA is over.", []
@@ -272,11 +291,52 @@ def _missing_wait(
     if mbarrier:
         return f"No wait on {mbarrier}, for the phase of that copy, comes first.", []
     if time >= IN_FLIGHT:
-        return "No wait_group that covers that copy comes first.", []
+        advice = "No wait_group that covers that copy comes first."
+        is_bulk_write = earlier.site.unit in _BULK_UNITS and earlier.site.verb != "reads"
+        if is_bulk_write and _has(steps, "cp.async.bulk.wait_group.read"):
+            advice += " One with read=True waits only for the copy's reads, and not for its writes."
+        return _missing_commit(earlier.site.unit, steps) or advice, []
     if is_refill_after_release and earlier.site.verb == "reads":
         advice = f"The writer does not wait for a release after that read; {lines} makes those."
         return advice, releases
     return "", []
+
+
+def _has(steps: list[Step], *spellings: str) -> bool:
+    return any(step.spelling.startswith(spellings) for step in steps)
+
+
+def _missing_commit(unit: str, steps: list[Step]) -> str:
+    """The advice for a kernel that never commits a unit's work. Otherwise ""."""
+    if unit not in _COMMITS:
+        return ""
+    call, spellings = _COMMITS[unit]
+    advice = f"The kernel has no {call}, and a wait_group covers only what has been committed."
+    return "" if _has(steps, *spellings) else advice
+
+
+def _too_narrow(clash: Clash, later: _Party, earlier: _Party, clocks: Clocks) -> list[Place]:
+    """The lines whose scope lacks one of the two blocks: the race's own, or any that order."""
+    if clash.batch.region.space != "global":
+        return []
+    later_agent = clocks.agent_of[clash.batch.warps[clash.rows[0]]]
+    clusters = clocks.agents.cluster[[later_agent, epochs.agent_of(clash.earlier)[0]]]
+    widest = BLOCK if clusters[0] == clusters[1] else CLUSTER
+    scopes = {word for word, scope in SCOPES.items() if scope <= widest}
+    places = [party.site.place for party in (later, earlier) if party.site.scope in scopes]
+    for step in clocks.wave.run.program.steps:
+        if _may_order_global_memory(step) and scopes.intersection(step.spelling.split(".")):
+            places.append(step.place)
+    return list(dict.fromkeys(places))
+
+
+def _may_order_global_memory(step: Step) -> bool:
+    """Whether a step is a plain fence, or an access to global memory that releases or acquires."""
+    if step.is_aside or any(word in step.spelling for word in ("shared", "proxy", "mbarrier")):
+        return False
+    if step.mnemonic in ("ld", "st", "atom", "red"):
+        return not {"acquire", "release", "acq_rel"}.isdisjoint(step.spelling.split("."))
+    return step.mnemonic in ("fence", "membar")
 
 
 def _whole_warpgroups(warps: set[int]) -> set[int]:

@@ -47,8 +47,8 @@ class Job:
     call: object
     #: False for an operator, a copy, and a kernel of the DSL's own such as `testing.convert`.
     is_users_kernel: bool = False
-    #: Whether a graph's replay does it.
-    is_replayed: bool = False
+    #: Stands for the replay of a graph that does it, if one does.
+    replay: object = None
 
     def is_in(self, clock: Clock) -> bool:
         """Whether a clock counts it as finished."""

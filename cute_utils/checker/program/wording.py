@@ -165,8 +165,8 @@ def _reason(clash: LaunchClash) -> str:
             f"{text}The event of the earlier launch fires before its kernel has ended. After a "
             "programmatic_event, only a kernel's griddepcontrol.wait waits for the end."
         )
-    if later.is_replayed:
-        return f"{text}No event orders them.\n  {_IN_A_REPLAY}"
+    if later.replay or earlier.replay:
+        return f"{text}No event orders them.\n  {_where_to_wait(later, earlier)}"
     on_default = [job for job in (later, earlier) if job.stream == DEFAULT_STREAM]
     if on_default and on_default[0].engine is Engine.SIMULATED_KERNEL:
         cause = "Has a launch lost its stream=?"
@@ -174,6 +174,15 @@ def _reason(clash: LaunchClash) -> str:
             cause = "Has a launch lost its stream=, or is a wait_stream missing?"
         return f"{text}No event orders them.\n  {cause}"
     return text + "No event orders them."
+
+
+def _where_to_wait(later: Job, earlier: Job) -> str:
+    """For two pieces of work of which a replay does one or both."""
+    if later.replay is earlier.replay:
+        return _IN_A_REPLAY
+    if later.replay:
+        return "Only the later is part of this replay, so the wait belongs before replay()."
+    return "Only the earlier is part of a replay, so the wait belongs after replay()."
 
 
 def _reason_for_early(clash: LaunchClash) -> str:

@@ -24,6 +24,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cute_utils.checker.findings import Findings, from_fault
+from cute_utils.checker.values.accumulators import missing_wait
 from cute_utils.simulator.arrays import Counts, Indices
 from cute_utils.simulator.observer import Multiply
 from cute_utils.simulator.ptx.flow import Step
@@ -183,9 +184,10 @@ class Operands:
             early = warps[readers.commit_groups[warps] > state.finished[warps]]
             if early.size:
                 multiply = self._steps[readers.pcs[early[0]]]
+                is_committed = readers.commit_groups[early] <= _commits(group.wave, early)
                 advice = (
                     f"The WGMMA of {multiply.place.with_callers()} may still be using them: "
-                    "no wait_group that covers it comes first."
+                    + missing_wait(bool(is_committed.all()))
                 )
                 self._report(group, step, early, "writes a WGMMA's registers", multiply, advice)
 

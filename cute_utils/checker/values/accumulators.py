@@ -91,14 +91,22 @@ class Accumulators:
 
         def describe() -> Finding:
             fault = group.wave.fault("race", step.place, threads, "reads an accumulator")
+            is_committed = group.pick((taint >> _STEP_BITS) <= _commits_so_far(group)).all()
             advice = (
                 f"The WGMMA of {wgmma_line}{wgmma_line.called_from()} may still be writing it: "
-                "no wait_group that covers it comes first."
+                + missing_wait(bool(is_committed))
             )
             return from_fault(fault, [wgmma_line], advice)
 
         key = ("race", frozenset([step.place, wgmma_line]))
         self._findings.add(key, len(threads), describe)
+
+
+def missing_wait(is_committed: bool) -> str:
+    """In words, what a use of a running WGMMA's registers lacks."""
+    if is_committed:
+        return "no wait_group that covers it comes first."
+    return "no commit_group comes first, and a wait_group covers only what has been committed."
 
 
 def _is_wait(step: Step) -> bool:

@@ -29,6 +29,28 @@ def test_the_branches_of_a_graph_are_ordered_only_by_its_events(joins_first, ten
         assert middle.tolist() == [4] * SIZE
     assert bool(report.findings) != joins_first
     assert joins_first or named(report, "race") >= lines("load", "store")
+    assert all("missing in the capture" in each.message for each in report.findings)
+
+
+@pytest.mark.parametrize("waits", [False, True])
+@pytest.mark.parametrize("when", ["before", "after"])
+def test_a_race_with_work_outside_a_graph_is_mended_beside_its_replay(when, waits, tensors):
+    x, out, _ = tensors
+    graph, side, main = torch.cuda.CUDAGraph(), torch.cuda.Stream(), torch.cuda.current_stream()
+    with cu.check(raises=False) as report:
+        with torch.cuda.graph(graph):
+            run(x, out, stream=torch.cuda.current_stream())
+        if when == "after":
+            graph.replay()
+            if waits:
+                side.wait_stream(main)
+        with torch.cuda.stream(side):
+            x.fill_(2)
+        if when == "before":
+            if waits:
+                main.wait_stream(side)
+            graph.replay()
+    assert [f"{when} replay()" in each.message for each in report.findings] == [True] * (not waits)
 
 
 @pytest.mark.parametrize("is_replayed", [False, True])
