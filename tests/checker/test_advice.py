@@ -70,7 +70,11 @@ def test_the_advice_is_what_mends_the_kernel(name):
     assert not checked(body.replace("HERE", right), out, **shape).findings
 
 
-def test_a_scope_that_has_both_blocks_is_not_blamed():
-    body = message("relaxed.cluster", "acquire.cluster")
+@pytest.mark.parametrize(
+    "body",
+    [message("relaxed.cluster", "acquire.cluster"), "st.global.u32 [%out], %b; fence.acq_rel.cta;"],
+    ids=["it has both blocks", "there is no flag"],
+)
+def test_a_scope_is_not_blamed_if_a_wider_one_would_not_help(body):
     (finding,) = checked(body, np.zeros(2, np.int32), cluster=2, **TWO_BLOCKS).findings
     assert "scope" not in finding.message
