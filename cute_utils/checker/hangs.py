@@ -52,13 +52,15 @@ def describe(
         warps_in_wave = group.threads[lanes] >> 5
         warps = frozenset(wave.warp_in_block[warps_in_wave].tolist())
         feeders_by_line: dict[Place, set[int]] = {}
+        is_at_barrier = wave.run.program.steps[group.pc].mnemonic in ("bar", "barrier")
         if wait.mbarriers is not None:
             for slot in np.unique(wait.mbarriers[lanes]).tolist():
                 text, named = order.mbarriers.users.describe(slot, ["init", "arrive", "send"])
                 sentences += text.splitlines()
                 places += named
                 feeders_by_line |= order.mbarriers.users.of(slot, "arrive")
-        elif wave.barriers.held[warps_in_wave[0]]:
+        # A lane may spin, as on another block's flag, while the rest of its warp is at a barrier.
+        elif is_at_barrier and wave.barriers.held[warps_in_wave[0]]:
             barrier_id = int(wave.barriers.key[warps_in_wave[0]]) % BARRIERS
             feeders_by_line = order.barriers.users.get(barrier_id, {})
             for place, feeders in feeders_by_line.items():
@@ -66,7 +68,7 @@ def describe(
                 if place != wait.place or feeders - warps:  # or else `table` says it all
                     who = runs("warp", feeders) + place.called_from()
                     sentences.append(f"{place} arrives at barrier {barrier_id} ({who}).")
-        waits_for[warps] = set().union(*feeders_by_line.values()) - warps
+        waits_for.setdefault(warps, set()).update(set().union(*feeders_by_line.values()) - warps)
 
     for place, warps_in_block in givers.items():
         who = runs("warp", warps_in_block) + place.called_from()

@@ -78,3 +78,13 @@ def test_the_advice_is_what_mends_the_kernel(name):
 def test_a_scope_is_not_blamed_if_a_wider_one_would_not_help(body):
     (finding,) = checked(body, np.zeros(2, np.int32), cluster=2, **TWO_BLOCKS).findings
     assert "scope" not in finding.message
+
+
+@pytest.mark.parametrize("spinners", [1, 32])
+def test_a_warp_that_spins_on_a_flag_is_not_said_to_wait_for_its_own_block(spinners):
+    body = f"""bar.sync 0; setp.ge.u32 %p1, %t, {spinners}; @%p1 bra meet;
+        l: ld.acquire.gpu.global.u32 %r1, [%out]; setp.eq.u32 %p2, %r1, 0; @%p2 bra l;
+        meet: bar.sync 0;"""
+    (finding,) = checked(body, grid=2, block=96).findings
+    assert finding.kind == "hang" and "spins on out" in finding.message
+    assert "warp 0 ->" not in finding.message
