@@ -2,10 +2,12 @@
 
 import sys
 import threading
+import traceback
 from types import FrameType
 
 _LIBRARIES = frozenset(("cute_utils", "cutlass", "contextlib", "typing_extensions", "warnings"))
 _HELPERS = frozenset(("torch", "numpy", "copy", "ctypes"))
+_NOT_CALLERS = _HELPERS | sys.stdlib_module_names
 
 
 def is_users(frame: FrameType) -> bool:
@@ -34,6 +36,23 @@ def users_line(start: FrameType | None = None) -> tuple[str, int]:
         if in_main is not None and start is None:
             return users_line(in_main)
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def users_stack() -> list[tuple[str, int]]:
+    """The file and the line of each of the user's calls that is under way, innermost first.
+
+    They end with the script, the notebook's cell or the test, and have nothing of what runs that.
+    """
+    lines = []
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        package = _package(frame)
+        if is_users(frame) and package not in _NOT_CALLERS:
+            if package == "_pytest":
+                break
+            lines.append((frame.f_code.co_filename, line))
+            if frame.f_code.co_name == "<module>":
+                break
+    return lines
 
 
 def _package(frame: FrameType) -> str:

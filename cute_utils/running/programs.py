@@ -20,7 +20,7 @@ from cute_utils.checker.program.sharing import SharedTouches
 from cute_utils.checker.program.touches import Conduct, Touches
 from cute_utils.errors import DeviceFault
 from cute_utils.host import unwritten
-from cute_utils.host.mistakes import Mistake
+from cute_utils.host.mistakes import Line, Mistake
 from cute_utils.host.tripwires import Wire
 from cute_utils.host.work import Clock, Engine, Lifetime, Work
 from cute_utils.launches import captures, hardware, lifetimes, python_threads, streams
@@ -130,6 +130,7 @@ class ProgramChecker:
 
     def _add(self, work: Work, job: Job, located: list[Located]) -> Report:
         job.replay = captures.REPLAY.get()
+        job.callers = _callers_of(job.place)
         with self._lock:
             report = wording.report_of(work, self._pending.add(work, job, located))
             for read, write in self._pool_writes.add(job, located):
@@ -143,6 +144,12 @@ class ProgramChecker:
                 for clash in self._shared.add(clock, as_submitted, located):
                     report.add_undecided(wording.shared_by_threads(clash), _LOCK)
         return report
+
+
+def _callers_of(place: Place | None) -> list[Line]:
+    """The lines that have led to the work at some place. In a replay the first is its capture's."""
+    lines = dict.fromkeys([captures.CAPTURED_AT.get(), *frames.users_stack()])
+    return [line for line in lines if line and Place(*line) != place]
 
 
 def _new_call() -> object:

@@ -22,6 +22,7 @@ from weakref import WeakKeyDictionary
 
 from cute_utils.checker.program.extents import Extents
 from cute_utils.checker.program.touches import Conduct, Touch
+from cute_utils.host.mistakes import Line
 from cute_utils.host.work import HOST, Clock, Engine, LastUse, Lifetime, Work, covers
 from cute_utils.simulator.ptx.syntax import Place
 
@@ -49,6 +50,8 @@ class Job:
     is_users_kernel: bool = False
     #: Stands for the replay of a graph that does it, if one does.
     replay: object = None
+    #: The user's lines that led to `place`, innermost first.
+    callers: Sequence[Line] = ()
 
     def is_in(self, clock: Clock) -> bool:
         """Whether a clock counts it as finished."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import takewhile
 
 from cute_utils.checker.findings import Finding, files_and_lines
 from cute_utils.checker.program.overwrites import Write
@@ -10,6 +11,7 @@ from cute_utils.checker.program.pending import Job, LaunchClash, Located, Pendin
 from cute_utils.checker.program.staging import Staged
 from cute_utils.checker.report import Report
 from cute_utils.host.work import DEFAULT_STREAM, HOST, Engine, Work
+from cute_utils.notebooks import place_name
 from cute_utils.simulator.ptx.syntax import Place
 
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
@@ -32,10 +34,11 @@ def report_of(work: Work, clashes: Sequence[LaunchClash]) -> Report:
     for clash in clashes:
         later = clash.later.touch.use
         earlier = clash.earlier.use
+        by_later, by_earlier = _by_each(clash.later_job, clash.earlier_job)
         what = (
-            f"{later.place.with_callers()} {later.verb} {clash.later.name}{_by(clash.later_job)}\n"
+            f"{later.place.with_callers()} {later.verb} {clash.later.name}{by_later}\n"
             f"  while {earlier.place.with_callers()} may still be {_DOING[earlier.verb]} it"
-            f"{_by(clash.earlier_job)}."
+            f"{by_earlier}."
         )
         if doubt := _doubt(work, clash):
             notes.setdefault(doubt, f"This may be a race: {what}\n  {doubt}")
@@ -58,9 +61,10 @@ def _race(message: str, *places: Place | None) -> Finding:
 def overwritten(read: Located, job: Job, write: Write) -> Finding:
     """The finding for a read of memory that a graph has reused since it was written."""
     use = read.touch.use
+    by_reader, by_writer = _by_each(job, write.job)
     message = (
-        f"{use.place.with_callers()} {use.verb} {read.name}{_by(job)}\n"
-        f"  after {write.place.with_callers()} may have overwritten it{_by(write.job)}.\n"
+        f"{use.place.with_callers()} {use.verb} {read.name}{by_reader}\n"
+        f"  after {write.place.with_callers()} may have overwritten it{by_writer}.\n"
         f"  {_IN_ONE_POOL} Replay graphs that share a pool in the order of their captures, or copy "
         "a result before the next replay."
     )
@@ -93,10 +97,11 @@ def shared_by_threads(clash: LaunchClash) -> Finding:
     """The finding for work that two Python threads may submit in either order."""
     later = clash.later.touch.use
     earlier = clash.earlier.use
+    by_later, by_earlier = _by_each(clash.later_job, clash.earlier_job)
     message = (
-        f"{later.place.with_callers()} {later.verb} {clash.later.name}{_by(clash.later_job)},\n"
+        f"{later.place.with_callers()} {later.verb} {clash.later.name}{by_later},\n"
         f"  and for another Python thread {earlier.place.with_callers()} {earlier.verb} it"
-        f"{_by(clash.earlier_job)}.\n"
+        f"{by_earlier}.\n"
         "  No start, join, queue, event or future orders the two threads."
     )
     return _race(
@@ -130,6 +135,23 @@ def _by(job: Job) -> str:
     if job.engine is Engine.SIMULATED_KERNEL:
         return f", in the kernel launched at {job.place}" if job.place else ", in a kernel"
     return f", by {job.name.removeprefix('aten::')}"
+
+
+def _by_each(one: Job, other: Job) -> list[str]:
+    """`_by` for two pieces of work, with the callers that tell them apart.
+
+    The outer callers that they share are left out, unless they have just the same lines, as in a
+    loop around one helper.
+    """
+    shared = 0
+    if (one.place, one.callers) != (other.place, other.callers):
+        pairs = zip(reversed(one.callers), reversed(other.callers), strict=False)
+        shared = len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+    texts = []
+    for job in (one, other):
+        own = [place_name(*line) for line in job.callers[: len(job.callers) - shared]]
+        texts.append(_by(job) + (f" (called from {', '.join(own)})" if own else ""))
+    return texts
 
 
 def _stream(job: Job) -> str:

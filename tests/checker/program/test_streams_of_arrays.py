@@ -26,6 +26,23 @@ def test_a_launch_that_lost_its_stream_is_named(keeps_stream):
     assert keeps_stream or named(report, "race") >= lines("lost", "load", "store")
 
 
+@pytest.mark.parametrize("in_a_loop", [False, True])
+def test_launches_through_one_helper_are_named_by_its_callers(in_a_loop):
+    x, shared = ones(2)
+    with cu.check(raises=False) as report:
+        if in_a_loop:
+            for stream in (SIDE, OTHER):
+                run(x, shared, stream=stream)  # at: both
+        else:
+            run(x, shared, stream=SIDE)  # at: earlier
+            run(x, shared, stream=OTHER)  # at: later
+    (finding,) = report.findings
+    names = ("both", "both") if in_a_loop else ("later", "earlier")
+    for name, text in zip(names, finding.message.splitlines(), strict=False):
+        ((_, line),) = lines(name)
+        assert f", test_streams_of_arrays.py:{line})" in text
+
+
 @pytest.mark.parametrize("clash", ["write, read", "read, write", "write, write", "read, read"])
 def test_two_streams_race_if_one_writes(clash):
     shared, a, b = ones(3)
