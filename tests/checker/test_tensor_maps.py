@@ -3,12 +3,16 @@
 import numpy as np
 import pytest
 
-from cute_utils.simulator import tensormaps
+from cute_utils.checker import Checker
+from cute_utils.checker.program.unwritten import UnwrittenSpans
+from cute_utils.host import unwritten
+from cute_utils.simulator import Simulator, tensormaps
+from cute_utils.simulator.state.footprints import Footprint
 from tests.checker.test_model import (
     INIT,
 )
 from tests.checker.test_rules import DRAIN, checked
-from tests.simulator.kernels import wait
+from tests.simulator.kernels import run, wait
 
 EDIT = "tensormap.replace.tile.global_dim.global.b1024.b32 [%out], 0, 32;"
 RELEASE = "fence.proxy.tensormap::generic.release.gpu;"
@@ -92,3 +96,32 @@ def test_a_copy_that_comes_before_its_map_is_written(junk, is_written):
         assert (kinds, report.verdict) == ([], "could not check")
     else:
         assert "cannot use its tensor map" in report.findings[0].message
+
+
+@pytest.mark.parametrize("use", ["edit", "fetch", "send", "fetch at an offset"])
+@pytest.mark.parametrize("is_written", [False, True])
+def test_a_map_that_nobody_has_written_is_uninitialised(use, is_written):
+    spare = np.zeros(1024, np.uint8)
+    out = spare[-spare.ctypes.data % 256 :][:768]
+    address = out.ctypes.data
+    source = unwritten.AllocatingCall("torch.empty", "host.py", 7)
+    at = 128 if "offset" in use else 0
+    unwritten.allocated(spare, address + at, 128, source, seed=0)
+    if is_written:
+        map = tensormaps.TensorMap(address + 256, "u32", 4, (32,), (4,), (16,), (1,), 0, False)
+        out[at : at + 64] = np.frombuffer(tensormaps.encode(map), np.uint8)[:64]
+    fetch = FETCH.replace("[%out,", f"[%out+{at},") + wait()
+    zeros = "".join(f"st.shared.v4.u32 [tile+{16 * i}], {{0, 0, 0, 0}};" for i in range(4))
+    body = {"edit": EDIT, "send": f"{zeros} fence.proxy.async; {SEND} {DRAIN}"}.get(use, fetch)
+    spans, card = UnwrittenSpans(), Simulator()
+    checker = Checker(unwritten=spans)
+    card.observers.append(checker)
+    card.memory.footprint = Footprint(spans.digest)
+    run(f"{INIT.format(1)}\n{body}", out, block=1, card=card)
+    found = [(each.kind, set(each.places)) for each in checker.report.findings]
+    assert found == ([] if is_written else [("uninitialised", {("k.py", 2), ("host.py", 7)})])
+
+
+def test_a_map_in_shared_memory_must_be_written_before_it_is_edited():
+    edit = EDIT.replace("global.b1024", "shared::cta.b1024").replace("%out", "tile")
+    assert [each.kind for each in checked(edit, block=1).findings] == ["uninitialised"]

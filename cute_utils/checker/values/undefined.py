@@ -2,8 +2,8 @@
 
 To read them is no fault: kernels load whole tiles, and drop what lies past an edge. So a load only
 taints its registers (see `taints`), and `undefined_bits` passes the taint from step to step. It is
-a finding if an undefined value decides a branch, makes an address, or goes to global memory. The
-finding is reported at the line that read the unwritten bytes.
+a finding if an undefined value decides a branch, makes an address, or goes to global memory, and
+if unwritten bytes serve as a tensor map. The finding is reported at the line that read them.
 
 `unwritten` says which bytes of memory are undefined. A register starts out undefined in two ways:
 
@@ -15,6 +15,8 @@ A shuffle from a lane that takes no part gives an undefined value too (see `abse
 """
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 
@@ -47,6 +49,7 @@ from cute_utils.checker.values.unwritten import (
     UnwrittenMemory,
     is_bookkeeping,
 )
+from cute_utils.simulator import tensormaps
 from cute_utils.simulator.arrays import Indices, Mask, Offsets
 from cute_utils.simulator.observer import Access, Copies, Multiply
 from cute_utils.simulator.ptx.flow import Step
@@ -64,6 +67,9 @@ _NOT_COMPUTED = (
     *("wgmma", "tcgen05", "annotation", "call"),
 )
 _JUNK = "annotation.junk"
+_TMA_COPIES = ("cp.async.bulk.tensor", "cp.reduce.async.bulk.tensor")
+#: In the operand `[map+offset, {coordinates}]` of such a copy.
+_MAP_OFFSET = re.compile(r"\+\s*(-?\w+)\s*,\s*\{")
 _ABSENT_LANE = "by a shuffle from a lane that takes no part"
 
 
@@ -101,13 +107,15 @@ class Undefined:
 
     def always_watches(self, step: Step) -> bool:
         is_start = step is self._first_step and bool(self._unset)
-        return is_start or step.spelling == _JUNK or step.mnemonic == "shfl"
+        return is_start or step.spelling.startswith((_JUNK, "shfl", *_TMA_COPIES))
 
     def before(self, group: Group, step: Step) -> Taints:
         if step is self._first_step and not group.executed:
             group.taints |= self._wholly_undefined(group, self._unset, UndefinedOrigin(None, ""))
         if step.spelling == _JUNK:
             return self._wholly_undefined(group, step.writes, UndefinedOrigin.of_junk(step))
+        if group.expired and step.spelling.startswith(_TMA_COPIES):
+            self._check_maps_of_copy(group, step)
         if step.mnemonic == "shfl" and not group.full:
             lanes = self._absent_lanes.spoilt(group, step)
             if lanes is not None:
@@ -152,6 +160,9 @@ class Undefined:
                 self._load_undefined(access, states, found)
         if access.verb == "reads":
             return
+        if access.step.spelling.startswith("tensormap.replace"):  # it keeps the other fields
+            start = access.offsets.item(0)
+            self._check_map(access.group.wave, access.step, access.threads, access.region, start)
         if access.step.mnemonic == "discard":
             return self.unwritten.discard(access.region, access.offsets, access.width)
         stored = [register for register in access.step.data if register is not None]
@@ -272,6 +283,33 @@ class Undefined:
             name = wave.name_of(target.region, offsets[0])
             threads = issued.group.threads[lane : lane + 1]
             self._report(wave, issued.step, threads, origin, f"goes into {name}")
+
+    # Tensor maps.
+
+    def _check_maps_of_copy(self, group: Group, step: Step) -> None:
+        """A TMA copy has waited in vain for a valid map (see `unready_maps`), and will now fail."""
+        offset = _MAP_OFFSET.search(" ".join(step.operands))
+        bases = group.pick(group.regs[step.addressing[0]])
+        memory = group.wave.run.memory
+        for base in np.unique(bases).tolist():
+            address = base + (int(offset[1], 0) if offset else 0)
+            span = memory.find(address)
+            if span and span.writable and address + tensormaps.SIZE <= span.end:
+                start = address - span.base
+                # A page gets its states as it is first accessed.
+                memory.prepare(step, "reads", span, np.array([start]), tensormaps.USED)
+                self._check_map(group.wave, step, group.threads[bases == base], span, start)
+
+    def _check_map(
+        self, wave: Wave, step: Step, threads: Indices, region: Region, offset: int
+    ) -> None:
+        """Report a tensor map that has undefined bytes."""
+        if states := self.unwritten.states_of(region):
+            found = states.data[None, offset : offset + tensormaps.USED]
+            if (found != DEFINED).any():
+                offsets = np.array([offset])
+                origin = self.unwritten.origin_of(wave, region, step.place, offsets, found)
+                self._report(wave, step, np.unique(threads), origin, "serves as a tensor map")
 
     # WGMMA.
 
