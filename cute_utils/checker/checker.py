@@ -16,7 +16,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 from typing import NamedTuple
 
-from cute_utils.checker import hangs
+from cute_utils.checker import hangs, timings
 from cute_utils.checker.asides import Asides
 from cute_utils.checker.costs import Costs, Sums, add_cost
 from cute_utils.checker.coverage.points import PointReader
@@ -152,8 +152,15 @@ class Checker(Observer):
         self._accumulators = Accumulators(program.steps, self._findings)
         self._points = PointReader(program.steps)
         try:
+            if run.is_staggered:
+                return execute(None)
+            # They come first, since they copy the memory as it is before the launch.
+            others = timings.check_staggered(run, Checker) if chosen is None else []
             if why := self._nonfinites.launch(run, lambda _: execute(chosen)):
                 self.report.not_covered.append(why)
+            for other in others:
+                self._findings.add_new(other.checker._findings, other.ending)
+                other.add_coverage_to(self.report)
         except UnsupportedError as error:
             coverage.stopped = f"what is not simulated: {str(error).rstrip('.')}"
         except (BarrierTimeout, DeviceFault) as error:

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 from cute_utils.simulator.ptx.syntax import Place
 from cute_utils.simulator.state.launches import Fault
@@ -139,6 +140,13 @@ class Findings:
         if fault.buffer:
             places = finding.places + files_and_lines([fault.place])
             finding.places = tuple(dict.fromkeys(places))
+
+    def add_new(self, other: Findings, ending: str) -> None:
+        """Add those findings of another run that this one lacks, each with a last line."""
+        for key, finding in other._by_key.items():
+            if key not in self._by_key:
+                ended = partial(replace, finding, message=f"{finding.message}\n  {ending}")
+                self.add(key, finding.count, ended)
 
     def add_undecided(self, finding: Finding, why: str) -> None:
         """Add something that may be wrong. See `Report.add_undecided`."""

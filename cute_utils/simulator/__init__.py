@@ -7,6 +7,7 @@
 | `instructions/`, `arithmetic/` | what each instruction does |
 | `state/` | what instructions change: registers, memory and barriers. It defines the terms |
 | `scheduler.py` | picks what runs next, with `holds`, `stalls`, `reconvergence` and `residency` |
+| `staggered.py` | a scheduler that keeps blocks apart in time, for the checker |
 | `checkpoints.py` | the moments between waves, from which a launch can be run again |
 | `parallel/` | runs the waves of a long launch on several cores |
 | `loops/` | proves that a loop does not end |

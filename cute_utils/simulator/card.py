@@ -21,20 +21,12 @@ from cute_utils.simulator.pace import Pace
 from cute_utils.simulator.parallel.sharing import Sharing
 from cute_utils.simulator.ptx.programs import Program
 from cute_utils.simulator.ptx.syntax import Module, Variable
-from cute_utils.simulator.residency import Workload, separated
+from cute_utils.simulator.residency import separated, whole_launch
 from cute_utils.simulator.scheduler import Scheduler
 from cute_utils.simulator.state.launches import LaunchShape, Outcome, Run
 from cute_utils.simulator.state.memory import Buffer, GlobalMemory
 from cute_utils.simulator.state.variables import contents, module_buffers, parameter_buffers
 
-#: Blocks run in batches, called waves, of about this many threads. The registers of one instruction
-#: then stay in the CPU's cache.
-_WAVE_THREADS = 2**15
-#: A wave is smaller if its threads would have more local memory than this.
-_WAVE_LOCAL_BYTES = 2**26
-#: It is also smaller if its blocks would have more shared memory than this, down to so many blocks.
-_WAVE_SHARED_BYTES = 2**22
-_LEAST_WAVE_BLOCKS = 32
 #: `%gridid` tells apart all the launches of a process, as it does those of a context.
 _LAUNCHES = count(1)
 
@@ -139,16 +131,7 @@ class Simulator:
         launch = run.launch
         clusters = range(prod(launch.clusters)) if chosen is None else chosen
         blocks = len(clusters) * prod(launch.cluster)
-        block_warps = -(-prod(launch.block) // 32)
-        block_threads = 32 * block_warps
-        per_multiprocessor = run.gpu.resident_blocks(block_threads, run.shared_bytes)
-        wave_threads = min(_WAVE_THREADS, _WAVE_LOCAL_BYTES // max(run.program.local_bytes, 1))
-        by_shared_memory = max(_WAVE_SHARED_BYTES // max(run.shared_end, 1), _LEAST_WAVE_BLOCKS)
-        workload = Workload(
-            clusters,
-            wave_blocks=min(wave_threads // block_threads, by_shared_memory),
-            resident_blocks=run.gpu.multiprocessors * per_multiprocessor,
-        )
+        workload = whole_launch(run, clusters)
         with _Bar(
             desc="simulating", total=blocks, unit="block",
             delay=2, miniters=0, leave=False, disable=None,

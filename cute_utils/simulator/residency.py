@@ -26,6 +26,14 @@ from cute_utils.simulator.pace import Pace
 from cute_utils.simulator.state.launches import Run
 from cute_utils.simulator.state.waves import Wave
 
+#: Blocks run in batches, called waves, of about this many threads. The registers of one instruction
+#: then stay in the CPU's cache.
+_WAVE_THREADS = 2**15
+#: A wave is smaller if its threads would have more local memory than this.
+_WAVE_LOCAL_BYTES = 2**26
+#: It is also smaller if its blocks would have more shared memory than this, down to so many blocks.
+_WAVE_SHARED_BYTES = 2**22
+_LEAST_WAVE_BLOCKS = 32
 #: The chance that a cancellation fails although a few clusters have not started.
 _REFUSAL_CHANCE = 0.25
 
@@ -41,6 +49,22 @@ class Workload(NamedTuple):
     resident_blocks: int
     #: If the waves are separate, the number from which each gets its own seed.
     seed: int | None = None
+    #: Positions in `clusters` at which a new wave begins, even if the one before has room.
+    breaks: tuple[int, ...] = ()
+
+
+def whole_launch(run: Run, clusters: Indices | range) -> Workload:
+    """The workload of these clusters, in waves of the size that runs fastest."""
+    block_warps = -(-prod(run.launch.block) // 32)
+    block_threads = 32 * block_warps
+    per_multiprocessor = run.gpu.resident_blocks(block_threads, run.shared_bytes)
+    wave_threads = min(_WAVE_THREADS, _WAVE_LOCAL_BYTES // max(run.program.local_bytes, 1))
+    by_shared_memory = max(_WAVE_SHARED_BYTES // max(run.shared_end, 1), _LEAST_WAVE_BLOCKS)
+    return Workload(
+        clusters,
+        wave_blocks=min(wave_threads // block_threads, by_shared_memory),
+        resident_blocks=run.gpu.multiprocessors * per_multiprocessor,
+    )
 
 
 def separated(workload: Workload, run: Run) -> Workload:
@@ -102,6 +126,9 @@ class Residency:
         seats = np.flatnonzero(is_free)[:most_blocks]
         unstarted = self.workload.clusters[self._started_clusters :]
         count = len(seats) // self._cluster_size
+        for position in self.workload.breaks:
+            if position > self._started_clusters:
+                count = min(count, position - self._started_clusters)
         if "clusterlaunchcontrol" in self._run.program.mnemonics:
             fewest, most = (-(-len(unstarted) // share) for share in (4, 2))
             count = min(count, self._run.random.randint(fewest, most))

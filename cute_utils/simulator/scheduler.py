@@ -135,11 +135,14 @@ class Scheduler:
             self._land_due_work()
             runnable = [group for group, hold in self._groups.items() if self._stalls.can_run(hold)]
             if runnable:
-                self._take_turn(self._run.random.choice(runnable))
+                self._take_turn(self._choose(runnable))
             elif not self._stalls.make_progress() and not self._stalls.jump_to_next_timeout():
                 self._stalls.standstill().deadlock()
         self._start_afresh()
         return True
+
+    def _choose(self, runnable: list[Group]) -> Group:
+        return self._run.random.choice(runnable)
 
     def skip_wave(self, nanoseconds: int) -> None:
         """Pass over the next of the `separate_waves_left`, which another process runs."""

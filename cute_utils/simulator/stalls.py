@@ -99,6 +99,11 @@ class Stalls:
             oldest = next(iter(run.in_flight))
             oldest.land()
             return True
+        # A sleeper that has yet to see the last change may need no more blocks, so it wakes first.
+        # That does not hold at the end of a time slice, since the changes may never stop.
+        sleeps = (hold for _, hold in held if hold.wait and not hold.wait.explain)
+        if parked_before == inf and any(hold.since <= run.changed_at for hold in sleeps):
+            return False
         return self.start_wave()
 
     def jump_to_next_timeout(self) -> bool:

@@ -334,6 +334,7 @@ def found(body, seed=0, grid=1, block=32, cluster=1):
     checker, out = Checker(), np.zeros(grid * block + 8, np.int32)
     out = out[-out.ctypes.data % 16 // 4 :]
     run(body, out, grid=grid, block=block, cluster=cluster, seed=seed, observers=[checker])
+    assert checker.report.verdict != "could not check"
     return {(f.kind, frozenset(line for _, line in f.places)) for f in checker.report.findings}
 
 

@@ -9,9 +9,10 @@ from cutlass.cute.runtime import from_dlpack
 import cute_utils as cu
 from tests.checker.program import kernels
 from tests.checker.program.kernels import SIZE, lines, named, run
-from tests.checker.program.test_streams_of_tensors import NON_ORDERS, ORDERS
 
 torch = pytest.importorskip("torch", exc_type=ImportError)
+from tests.checker.program.test_streams_of_tensors import NON_ORDERS, ORDERS  # noqa: E402
+
 pytestmark = [pytest.mark.card, pytest.mark.filterwarnings("ignore:cu.check. COULD NOT CHECK")]
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from cute_utils.checker.order.agents import Agents
 from cute_utils.checker.order.flags import FlagsByRegion
 from cute_utils.checker.order.loads import Overtakers
+from cute_utils.checker.order.roles import Roles
 from cute_utils.checker.order.semantics import BLOCK, semantics
 from cute_utils.checker.order.shadows import Shadow
 from cute_utils.checker.order.sites import Sites
@@ -23,6 +24,7 @@ class History:
         self.remark = remark
         self.overtakers = Overtakers(program)
         self.tries = Tries(program, remark)
+        self.roles = Roles(program)
         self.sites = Sites()
         #: The number of the site of each step's accesses, by (step, verb, unit).
         self.site_numbers: dict[tuple[Step, str, str], int] = {}

@@ -238,6 +238,8 @@ class Order:
             if not scope and access.verb == "updates":
                 scope = "gpu"  # the default scope of an atomic
             line = AccessSite(step.place, access.verb, access.unit, scope, step.is_invariant_load)
+            if scope and not access.unit:
+                line = line._replace(role=self._history.roles.of(step))
             site = self._sites.number(self._history.overtakers.refined(line, step))
             self._history.site_numbers[key] = site
         return site

@@ -31,6 +31,7 @@ from cute_utils.checker.order.clocks import Clocks
 from cute_utils.checker.order.deferred import defer_thread_reads
 from cute_utils.checker.order.epochs import IN_FLIGHT, WHOLE_WARP
 from cute_utils.checker.order.meetings import Meetings
+from cute_utils.checker.order.roles import Role, need_an_order
 from cute_utils.checker.order.shadows import Shadow
 from cute_utils.checker.order.sites import Sites
 from cute_utils.checker.order.visibility import Visibility
@@ -64,7 +65,8 @@ class Races:
             shadow.has_narrow_scope = True
 
         rival_kinds = ["writes"]
-        if not site.scope or shadow.has_narrow_scope:
+        minds_updates = site.role in (Role.DATA_READ, Role.OVERWRITE)
+        if not site.scope or shadow.has_narrow_scope or minds_updates:
             rival_kinds.append("updates")
         if site.verb != "reads":
             shadow.catch_up()
@@ -206,8 +208,13 @@ class Races:
         cells = batch.cells.reshape(-1)[pairs.positions]
         earlier_sites = epochs.site_of(pairs.earlier)
 
-        # Two strong accesses, unless the scope of one leaves out the other's cluster.
+        # Two strong accesses, unless their roles need an order, or the scope of one leaves out the
+        # other's cluster.
         excused = sites.is_strong[earlier_sites] & sites.is_strong[batch.site]
+        if site.scope:
+            needs_order = need_an_order(sites.roles[earlier_sites], site.role)
+            if needs_order.any():
+                excused &= ~needs_order | self._have_seen_last_update(batch, rows, cells)
         if shadow.has_narrow_scope:
             earlier_clusters = self._clocks.agents.cluster[epochs.agent_of(pairs.earlier)]
             in_two_clusters = earlier_clusters != self._clocks.cluster_of[batch.warps[rows]]
@@ -216,9 +223,7 @@ class Races:
 
         # A plain store that resets a flag, after a read that has seen the flag's last update.
         if kind == "updates" and site.is_plain_write:
-            for layer in shadow.layers("seen"):
-                seen_by = layer[cells]
-                excused |= (seen_by != 0) & self._happen_before(batch, rows, seen_by)
+            excused |= self._have_seen_last_update(batch, rows, cells)
 
         # A thread's store of the value that another thread has stored there.
         if kind == "writes" and batch.values is not None and not site.unit:
@@ -233,10 +238,23 @@ class Races:
             excused |= same_source & (earlier_sites == batch.site)
         return excused
 
+    def _have_seen_last_update(self, batch: AccessBatch, rows: Indices, cells: Cells) -> Mask:
+        """For each i, whether row `rows[i]` follows a read of the last update of `cells[i]`."""
+        have_seen = np.zeros(len(rows), bool)
+        for layer in batch.shadow.layers("seen"):
+            seen_by = layer[cells]
+            have_seen |= (seen_by != 0) & self._happen_before(batch, rows, seen_by)
+        return have_seen
+
     def _record_update(self, batch: AccessBatch, cells: Cells) -> None:
         shadow = batch.shadow
-        by_lanes = not self._sites.all[batch.site].unit
-        shadow.add("updates", cells, batch.epochs, batch.layer_indices, by_lanes)
+        site = self._sites.all[batch.site]
+        if site.role is Role.OVERWRITE:
+            scatter(shadow.layer("overwrites"), cells, batch.epochs)
+        elif site.role is Role.ADDITION:
+            for layer in shadow.layers("overwrites"):
+                self._check(batch, distinct_pairs(layer.take(cells)), "updates")
+        shadow.add("updates", cells, batch.epochs, batch.layer_indices, not site.unit)
         for layer in shadow.layers("seen"):  # nobody has seen this update yet
             layer[cells] = 0
         if shadow.has_narrow_scope:  # then the batch's own rows may race with each other

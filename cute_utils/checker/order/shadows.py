@@ -9,6 +9,7 @@ made when it is first needed, and is known by its kind and an index. The kinds a
     "writes"        the last plain write; there is one such layer
     "reads"         the reads since that write
     "updates"       the atomics and volatile writes since that write
+    "overwrites"    the last of those that set the cell whatever it held (see `roles`)
     "seen"          the strong reads that have seen the last of those updates (see `races`)
     "copied from"   no epoch, but a number for the source of the last `cp.async` to the cell
     "cached"        no epoch, but 1 if a block may hold an old value of it (see `publication`)

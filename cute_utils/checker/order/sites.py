@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cute_utils.checker.order.epochs import MOST_SITES
+from cute_utils.checker.order.roles import Role
 from cute_utils.errors import UnsupportedError
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.syntax import Place
@@ -32,6 +33,8 @@ class AccessSite(NamedTuple):
     is_read_only_load: bool = False
     #: For a load that has a site of its own, apart from the others of its line: its step.
     load: Step | None = None
+    #: For a strong access, what the kernel uses it for.
+    role: Role = Role.NONE
 
     @property
     def is_plain_write(self) -> bool:
@@ -51,6 +54,8 @@ class Sites:
         self.is_strong = np.zeros(MOST_SITES, bool)
         #: Whether it is strong, with a scope that leaves out other clusters.
         self.is_narrow = np.zeros(MOST_SITES, bool)
+        #: Its `Role`.
+        self.roles = np.zeros(MOST_SITES, np.int8)
         #: Whether the thread makes it itself, and no asynchronous unit.
         self.is_by_thread = np.zeros(MOST_SITES, bool)
         #: Whether it is that or a `cp.async`, which takes the same path: PTX's *generic proxy*.
@@ -68,6 +73,7 @@ class Sites:
             self.all.append(site)
             self.is_strong[number] = bool(site.scope)
             self.is_narrow[number] = site.scope in ("cta", "cluster")
+            self.roles[number] = site.role
             self.is_by_thread[number] = not site.unit
             self.is_generic[number] = site.unit in ("", "cp.async")
         return self._numbers[site]

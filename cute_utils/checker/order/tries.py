@@ -31,11 +31,6 @@ def _is_idle(step: Step) -> bool:
     return bool(is_poll) or step.mnemonic in ("bra", "nanosleep")
 
 
-def _is_unseen(step: Step) -> bool:
-    """Whether it is only there for the checker or the debugger."""
-    return step.is_aside or step.mnemonic == "annotation"
-
-
 def _computes(step: Step) -> bool:
     """Whether it is arithmetic, or a `mov` from the clock."""
     return step.is_pure or step.mnemonic == "mov"
@@ -54,15 +49,6 @@ class Tries:
         self._flow = program.flow
         self._remark = remark
         self._answers: dict[Step, bool] = {}
-
-    @cached_property
-    def _readers(self) -> dict[int, list[int]]:
-        """By register: the pc of each step that reads it."""
-        readers = defaultdict(list)
-        for pc, step in enumerate(self._steps):
-            for register in () if _is_unseen(step) else step.reads:
-                readers[register].append(pc)
-        return readers
 
     @cached_property
     def _loops(self) -> list[tuple[int, set[int]]]:
@@ -98,7 +84,7 @@ class Tries:
         pending = list(tainted)
         while pending:
             register = pending.pop()
-            for pc in self._readers[register]:
+            for pc in self._flow.readers[register]:
                 step = self._steps[pc]
                 if register in step.addressing:
                     return None
@@ -108,7 +94,7 @@ class Tries:
                 if _is_plain_store(step):
                     continue
                 for each in [step] if step.target is None else self._flow.paths(pc):
-                    if not (_is_unseen(each) or _computes(each) or _is_idle(each)):
+                    if not (each.is_for_tools or _computes(each) or _is_idle(each)):
                         return None
                     pending += set(each.writes) - tainted
                     tainted.update(each.writes)

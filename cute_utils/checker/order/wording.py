@@ -22,6 +22,7 @@ from cute_utils.checker.order.clashes import Clash
 from cute_utils.checker.order.clocks import PROXY_FENCED, Clocks
 from cute_utils.checker.order.epochs import IN_FLIGHT, WHOLE_WARP
 from cute_utils.checker.order.mbarriers import MbarrierOrder
+from cute_utils.checker.order.roles import Role
 from cute_utils.checker.order.semantics import BLOCK, CLUSTER, SCOPES
 from cute_utils.checker.order.sites import AccessSite, Sites
 from cute_utils.simulator.arrays import Mask
@@ -177,6 +178,7 @@ def describe(clash: Clash, sites: Sites, clocks: Clocks, mbarriers: MbarrierOrde
             advice = "They are lanes of one warp, with no sync_warp between that names both."
         elif not advice:
             advice = "No barrier orders the two."
+        advice += _role_of_strong_pair(later.site, earlier.site)
         if mbarriers.has_relaxed_uses:
             scope = "cta" if earlier.block == later.block else "cluster"
             advice += (
@@ -302,6 +304,18 @@ def _missing_wait(
         advice = f"The writer does not wait for a release after that read; {lines} makes those."
         return advice, releases
     return "", []
+
+
+def _role_of_strong_pair(one: AccessSite, other: AccessSite) -> str:
+    """A further line that says why two atomic or volatile accesses need an order, or ""."""
+    roles = {one.role, other.role}
+    if one.scope and other.scope and Role.DATA_READ in roles:
+        why = "the read is of a result and not of a flag, so a stale value is a wrong one"
+    elif roles == {Role.OVERWRITE, Role.ADDITION}:
+        why = "the addition is lost if it comes first"
+    else:
+        return ""
+    return f"\n  Both are atomic or volatile, but {why}."
 
 
 def _has(steps: list[Step], *spellings: str) -> bool:

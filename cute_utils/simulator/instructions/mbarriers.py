@@ -223,7 +223,7 @@ def _is_patient(group: Group, step: Step) -> bool:
     wave = group.wave
     if ".relaxed" in step.spelling or wave.run.program.flow.is_retried(group.pc):
         return True
-    return wave.mbarriers.tries.get(step) == 1
+    return wave.run.is_staggered or wave.mbarriers.tries.get(step) == 1
 
 
 def _wait(line: Line) -> Action:

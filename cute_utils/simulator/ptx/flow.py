@@ -13,6 +13,7 @@ A set of registers or of basic blocks is often an int, with a bit for each membe
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,6 +71,11 @@ class Step:
         """Whether it promises that nothing writes its memory while the kernel runs."""
         return self.mnemonic == "ldu" or "nc" in self.spelling.split(".")
 
+    @property
+    def is_for_tools(self) -> bool:
+        """Whether it is only there for the checker or the debugger."""
+        return self.is_aside or self.mnemonic == "annotation"
+
     def successors(self, pc: int) -> list[int]:
         """The steps that may come next, given where this one is."""
         following = [pc + 1] if self.falls_through else []
@@ -111,6 +117,15 @@ class Flow:
         self._tests: set[Step] | None = None
         self._find_live()
         self._find_joins()
+
+    @cached_property
+    def readers(self) -> dict[int, list[int]]:
+        """By register: the pc of each step that reads it, but for the checker's and debugger's."""
+        readers = defaultdict(list)
+        for pc, step in enumerate(self._steps):
+            for register in () if step.is_for_tools else step.reads:
+                readers[register].append(pc)
+        return readers
 
     def live(self, pc: int) -> list[int]:
         """The registers whose values matter on reaching a step."""

@@ -145,6 +145,8 @@ class Run:
         self.events = 0
         #: False once a thread has read a clock or `%gridid`.
         self.repeatable = True
+        #: Whether its blocks run apart in time (see `staggered.py`), and every `try_wait` waits.
+        self.is_staggered = False
         #: How many faults an observer has let pass.
         self.faults = 0
         #: During an attempt to prove a loop endless, where accesses are recorded.

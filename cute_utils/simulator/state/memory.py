@@ -212,6 +212,22 @@ class GlobalMemory:
         self._own = buffers
         self._spans = None
 
+    def lazy_copy(self) -> GlobalMemory:
+        """The same buffers, each page of which is copied from this memory when it is first used."""
+
+        def fetch(address: int, size: int) -> bytes:
+            span = self.find(address)
+            assert span
+            offset = address - span.base
+            span.touch(np.array([offset]))
+            return span.data[offset : offset + size].tobytes()
+
+        copy = GlobalMemory()
+        copy._given = [buffer._replace(owner=None, fetch=fetch) for buffer in self._given]
+        copy._own = [buffer._replace(fetch=fetch) for buffer in self._own]
+        copy._freed = self._freed
+        return copy
+
     def is_given(self, span: Span) -> bool:
         """Whether a span is of the buffers that were added, and not one of the simulator's own."""
         return span not in self._own_spans

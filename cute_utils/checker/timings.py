@@ -1,0 +1,129 @@
+"""Checks a launch again under other timing, if what it does can depend on timing.
+
+Happens-before finds a race whichever access came first. But it is built from what each wait has
+seen in one run. Say a block waits for either of two flags, where it needs both. If both are up
+when it first looks, all seems well. So a kernel that polls is also run *staggered*
+(`simulator/staggered.py`), on a copy of its memory, where that block goes on after the first flag.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from math import prod
+from random import Random
+from typing import TYPE_CHECKING
+
+from cute_utils.checker.order.roles import is_strong_read
+from cute_utils.checker.report import Report
+from cute_utils.errors import DeviceAssertionError
+from cute_utils.simulator.ptx.flow import Step
+from cute_utils.simulator.ptx.programs import Program
+from cute_utils.simulator.staggered import Start, run_staggered
+from cute_utils.simulator.state.launches import Run
+
+if TYPE_CHECKING:
+    from cute_utils.checker.checker import Checker
+
+_IN_WHICH = {
+    Start.FORWARDS: "the blocks start one by one, and each runs until it waits",
+    Start.BACKWARDS: "the last block starts first, and each runs until it waits",
+    Start.FIRST_ALONE: "every try_wait succeeds",
+}
+
+
+class StaggeredCheck:
+    """A staggered run of a launch that has not begun, under a checker of its own."""
+
+    def __init__(self, run: Run, checker: Checker, start: Start) -> None:
+        self.checker = checker
+        #: The last line of each of its findings.
+        self.ending = f"That happens under other timing, in which {_IN_WHICH[start]}."
+        self._name = f"run of the kernel at {run.program.steps[0].place} under other timing"
+        #: How it ended early, if it did so without a finding.
+        self._early_end = ""
+        copy = Run(
+            run.program, run.launch, run.number, run.variables, run.memory.lazy_copy(),
+            checker, Random(hash(run.random.getstate()[1])), len, run.clock,
+        )  # fmt: skip
+
+        def execute(_: object) -> None:
+            if not run_staggered(copy, start):
+                self._early_end = "was long, and was cut short"
+
+        copy.is_staggered = True
+        try:
+            checker.launch(copy, execute)
+        except DeviceAssertionError:  # it may be a time-out of the kernel's own
+            self._early_end = "ended at a trap or a failed assert"
+
+    def add_coverage_to(self, report: Report) -> None:
+        """Add the lines that it ran, or else say why it did not run to its end."""
+        own = self.checker.report
+        if self._early_end:
+            addition = Report()
+            addition.remarks.append(f"A {self._name} {self._early_end}.")
+            report.absorb(addition)
+        elif not own.launches[0].stopped:
+            report.lines.absorb(own.lines)
+        elif not own.findings:
+            why = f"a {self._name}, which stopped at {own.launches[0].stopped}."
+            report.absorb(Report.of_unchecked(why))
+
+
+def check_staggered(run: Run, new_checker: Callable[[], Checker]) -> list[StaggeredCheck]:
+    """Make the staggered runs that a launch needs, if any."""
+    program = run.program
+    starts = []
+    if prod(run.launch.clusters) > 1 and any(map(_polls_other_blocks, program.steps)):
+        starts = [Start.FORWARDS, Start.BACKWARDS]
+    elif _reuses_a_try(program):
+        starts = [Start.FIRST_ALONE]
+    return [StaggeredCheck(run, new_checker(), start) for start in starts]
+
+
+def _polls_other_blocks(step: Step) -> bool:
+    """An atomic that takes the next number of a counter does not count. Any number will do."""
+    words = set(step.spelling.split("."))
+    counts = step.mnemonic == "atom" and words & {"add", "inc", "dec"} and step.operands[-1] != "0"
+    return is_strong_read(step) and not counts
+
+
+def _reuses_a_try(program: Program) -> bool:
+    """Whether the result of one `try_wait` can make a thread skip more than one wait.
+
+    In the usual run the first try fails, and so the thread would make all those waits.
+    """
+    tries_by_branch = defaultdict[int, set[int]](set)
+    for pc, step in enumerate(program.steps):
+        if _is_try(step) and not program.flow.is_retried(pc):
+            for branch in _branches_on(step, program):
+                if any(map(_is_try, program.flow.paths(branch))):
+                    tries_by_branch[branch].add(pc)
+    sole_tries = [min(each) for each in tries_by_branch.values() if len(each) == 1]
+    if len(set(sole_tries)) < len(sole_tries):
+        return True
+    loops = program.flow.loops() if tries_by_branch else []
+    for branch, tries in tries_by_branch.items():
+        innermost = next((body for _, body in loops if branch in body), None)
+        if innermost and innermost.isdisjoint(tries):
+            return True
+    return False
+
+
+def _is_try(step: Step) -> bool:
+    return "try_wait" in step.spelling
+
+
+def _branches_on(source: Step, program: Program) -> Iterator[int]:
+    """The pcs of the branches whose conditions are computed from a step's result."""
+    seen = set(source.writes)
+    pending = list(seen)
+    while pending:
+        for pc in program.flow.readers[pending.pop()]:
+            step = program.steps[pc]
+            if step.target is not None:
+                yield pc
+            elif step.is_pure:
+                pending += set(step.writes) - seen
+                seen.update(step.writes)
