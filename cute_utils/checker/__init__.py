@@ -8,6 +8,7 @@ them to the checks:
 - `values/` follows undefined, wrapped and unfinished values through registers.
 - `coverage/` tells which lines no thread ran.
 - `program/` finds races between launches, and knows which global memory nobody has written.
+- `timings` runs the checks again with the blocks apart in time.
 - `hangs` explains a deadlock, and `costs` counts bank conflicts and sectors. `widths` finds
   accesses that could be wider, and `occupancy` how many blocks a multiprocessor holds.
 - `history/` is no check: it says where an element's value came from.

@@ -14,7 +14,7 @@ from cutlass.cute.runtime import from_dlpack
 
 import cute_utils as cu
 from cute_utils.checker import Checker
-from cute_utils.simulator import Simulator, card
+from cute_utils.simulator import Simulator, residency
 from cute_utils.simulator.parallel import shares, sharing, workers
 from cute_utils.simulator.parallel.independence import are_independent
 from cute_utils.simulator.state.byte_runs import ByteRuns
@@ -30,7 +30,7 @@ STOCK_CORES = workers.usable_cores
 @pytest.fixture(autouse=True)
 def adopted(monkeypatch):
     """Makes waves of 128 threads, and any launch worth four cores. Lists each adoption's shares."""
-    monkeypatch.setattr(card, "_WAVE_THREADS", 128)
+    monkeypatch.setattr(residency, "_WAVE_THREADS", 128)
     monkeypatch.setattr(sharing, "_SECONDS_A_STEP", 1)
     monkeypatch.setattr(workers, "usable_cores", lambda: 4)
     counts = []

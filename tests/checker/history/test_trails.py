@@ -8,7 +8,7 @@ import pytest
 import cute_utils as cu
 from cute_utils.checker.history.replaying import Replay
 from cute_utils.running.histories import LaunchHistory
-from cute_utils.simulator import card
+from cute_utils.simulator import residency
 from cute_utils.simulator.observer import Observer
 from tests.checker.history.kernels import Kernel, copy_of
 
@@ -33,7 +33,7 @@ def used(origin, array):
 @pytest.fixture
 def small_waves(monkeypatch):
     """Each block of a warp is a wave of its own."""
-    monkeypatch.setattr(card, "_WAVE_THREADS", 32)
+    monkeypatch.setattr(residency, "_WAVE_THREADS", 32)
 
 
 @pytest.fixture
