@@ -82,9 +82,9 @@ def flip(path, offset, bit):
         os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), offset)
 
 
-def fates_of_flips(path, count):
+def fates_of_flips(path, count, seed=0):
     """Flip seeded bits, one at a time, in or beside what has been written."""
-    whole, random, fates = load(path), np.random.default_rng(0), set()
+    whole, random, fates = load(path), np.random.default_rng(seed), set()
     data = np.fromfile(path, np.uint8)
     used = np.flatnonzero(data[: len(data) // 64 * 64].reshape(-1, 64).any(axis=1))
     # Each page has the same chance, or else the text of the sites would get most flips.
@@ -110,7 +110,9 @@ def copy_while_open(run, folder, slots=1000, keep="first"):
 
 @pytest.mark.parametrize("slots, keep", [(1000, "first"), (50, "first"), (50, "last")])
 def test_a_flipped_bit_in_a_live_file_is_refused_or_counted(run, tmp_path, slots, keep):
-    assert fates_of_flips(copy_while_open(run, tmp_path, slots, keep), 80) >= {"refused", "counted"}
+    path = copy_while_open(run, tmp_path, slots, keep)
+    # The file's layout depends on the checkout's path, so one seed's flips may miss every record.
+    assert any(fates_of_flips(path, 80, seed) >= {"refused", "counted"} for seed in range(10))
 
 
 def host_area(path):
