@@ -24,6 +24,7 @@ from cute_utils.checker.findings import Findings
 from cute_utils.checker.history.arrays import Placement
 from cute_utils.checker.order.launches import History
 from cute_utils.checker.order.model import Order
+from cute_utils.checker.order.results import ResultReads
 from cute_utils.checker.report import Coverage, Report
 from cute_utils.checker.rules import Rules
 from cute_utils.checker.sampling import Choice, chosen_clusters
@@ -144,7 +145,8 @@ class Checker(Observer):
         self.report.launches.append(coverage)
         self._on_news()
         self._findings.begin_launch()
-        self._history = History(program, self.remark)
+        self.result_reads = ResultReads()
+        self._history = History(program, self.remark, self.result_reads)
         self._rules = Rules(program, self._findings, self._orders)
         self._undefined = Undefined(program, self._findings, self._unwritten)
         self._overflows = Overflows(program, self._findings)
@@ -158,6 +160,7 @@ class Checker(Observer):
             others = timings.check_staggered(run, Checker) if chosen is None else []
             if why := self._nonfinites.launch(run, lambda _: execute(chosen)):
                 self.report.not_covered.append(why)
+            self.result_reads.report(self._findings, [each.checker.result_reads for each in others])
             for other in others:
                 self._findings.add_new(other.checker._findings, other.ending)
                 other.add_coverage_to(self.report)

@@ -141,11 +141,11 @@ class Findings:
             places = finding.places + files_and_lines([fault.place])
             finding.places = tuple(dict.fromkeys(places))
 
-    def add_new(self, other: Findings, ending: str) -> None:
-        """Add those findings of another run that this one lacks, each with a last line."""
+    def add_new(self, other: Findings, ending: str = "") -> None:
+        """Add those of some other findings that these lack, with `ending` after each message."""
         for key, finding in other._by_key.items():
             if key not in self._by_key:
-                ended = partial(replace, finding, message=f"{finding.message}\n  {ending}")
+                ended = partial(replace, finding, message=finding.message + ending)
                 self.add(key, finding.count, ended)
 
     def add_undecided(self, finding: Finding, why: str) -> None:

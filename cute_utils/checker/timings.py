@@ -14,11 +14,11 @@ from math import prod
 from random import Random
 from typing import TYPE_CHECKING
 
-from cute_utils.checker.order.roles import is_strong_read
 from cute_utils.checker.report import Report
 from cute_utils.errors import DeviceAssertionError
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.programs import Program
+from cute_utils.simulator.ptx.strength import is_strong_read, is_strong_write
 from cute_utils.simulator.staggered import Start, run_staggered
 from cute_utils.simulator.state.launches import Run
 
@@ -28,7 +28,8 @@ if TYPE_CHECKING:
 _IN_WHICH = {
     Start.FORWARDS: "the blocks start one by one, and each runs until it waits",
     Start.BACKWARDS: "the last block starts first, and each runs until it waits",
-    Start.FIRST_ALONE: "every try_wait succeeds",
+    Start.PAUSING: "a block pauses for long before an atomic or volatile access",
+    Start.FIRST_ALONE: "each try_wait waits until it succeeds",
 }
 
 
@@ -37,8 +38,8 @@ class StaggeredCheck:
 
     def __init__(self, run: Run, checker: Checker, start: Start) -> None:
         self.checker = checker
-        #: The last line of each of its findings.
-        self.ending = f"That happens under other timing, in which {_IN_WHICH[start]}."
+        #: A last line for each of its findings.
+        self.ending = f"\n  That happens under other timing, in which {_IN_WHICH[start]}."
         self._name = f"run of the kernel at {run.program.steps[0].place} under other timing"
         #: How it ended early, if it did so without a finding.
         self._early_end = ""
@@ -75,18 +76,22 @@ def check_staggered(run: Run, new_checker: Callable[[], Checker]) -> list[Stagge
     """Make the staggered runs that a launch needs, if any."""
     program = run.program
     starts = []
-    if prod(run.launch.clusters) > 1 and any(map(_polls_other_blocks, program.steps)):
-        starts = [Start.FORWARDS, Start.BACKWARDS]
+    if prod(run.launch.clusters) > 1 and _blocks_may_poll(program.steps):
+        starts = [Start.FORWARDS, Start.BACKWARDS, Start.PAUSING]
     elif _reuses_a_try(program):
         starts = [Start.FIRST_ALONE]
     return [StaggeredCheck(run, new_checker(), start) for start in starts]
 
 
-def _polls_other_blocks(step: Step) -> bool:
-    """An atomic that takes the next number of a counter does not count. Any number will do."""
-    words = set(step.spelling.split("."))
-    counts = step.mnemonic == "atom" and words & {"add", "inc", "dec"} and step.operands[-1] != "0"
-    return is_strong_read(step) and not counts
+def _blocks_may_poll(steps: list[Step]) -> bool:
+    """Atomics that only hand out a counter's numbers are no polls, since any number will do."""
+    if not any(map(is_strong_read, steps)):
+        return False
+    return not all(_counts(step) for step in steps if is_strong_read(step) or is_strong_write(step))
+
+
+def _counts(step: Step) -> bool:
+    return bool(step.words & {"add", "inc", "dec"}) and step.operands[-1] != "0"
 
 
 def _reuses_a_try(program: Program) -> bool:

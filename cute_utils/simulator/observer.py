@@ -58,6 +58,8 @@ class Access:
     found: Array | None = None
     #: The same for all the elements of a vector, by (element, lane).
     all_found: Array | None = field(default=None, kw_only=True)
+    #: For a compare-and-swap, the lanes at which it has failed, and so has only read.
+    failed: Mask | None = field(default=None, kw_only=True)
     #: For the write of a `cp.async`, the global addresses that it reads.
     sources: Addresses | None = None
     #: Its memory order, such as "relaxed" or "acquire", and its scope. A weak access has neither.

@@ -136,13 +136,16 @@ class Scheduler:
             runnable = [group for group, hold in self._groups.items() if self._stalls.can_run(hold)]
             if runnable:
                 self._take_turn(self._choose(runnable))
-            elif not self._stalls.make_progress() and not self._stalls.jump_to_next_timeout():
+            elif not self._make_progress() and not self._stalls.jump_to_next_timeout():
                 self._stalls.standstill().deadlock()
         self._start_afresh()
         return True
 
     def _choose(self, runnable: list[Group]) -> Group:
         return self._run.random.choice(runnable)
+
+    def _make_progress(self) -> bool:
+        return self._stalls.make_progress()
 
     def skip_wave(self, nanoseconds: int) -> None:
         """Pass over the next of the `separate_waves_left`, which another process runs."""

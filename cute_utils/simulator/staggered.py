@@ -4,19 +4,25 @@ The usual scheduler runs many blocks in step. Each flag is then up before anybod
 no block is ever ahead of another. In a *staggered* run the first few clusters and the last have a
 wave each. A wave starts only when no earlier one can go on, and runs until it has to wait. So a
 wait ends as soon as it can, and its block runs ahead of those that wait for the same thing.
+
+A run may also have *pauses*. The first lanes to reach each strong access then stop before it, until
+all other blocks have gone as far as they can. That shows what may slip in between two atomics.
 """
 
 from __future__ import annotations
 
 from enum import Enum, auto
+from functools import partial
 from math import prod
 
 import numpy as np
 
 from cute_utils.simulator.pace import Pace
+from cute_utils.simulator.ptx.flow import Step
+from cute_utils.simulator.ptx.strength import is_strong_read, is_strong_write
 from cute_utils.simulator.residency import Workload, whole_launch
 from cute_utils.simulator.scheduler import Scheduler
-from cute_utils.simulator.state.groups import Group
+from cute_utils.simulator.state.groups import Action, Group, Signal, Wait
 from cute_utils.simulator.state.launches import Run
 from cute_utils.simulator.state.waves import Wave
 
@@ -34,6 +40,8 @@ class Start(Enum):
     #: Those that a card holds at once. CUDA promises nothing about their order.
     FORWARDS = auto()
     BACKWARDS = auto()
+    #: The same as `FORWARDS`, with pauses.
+    PAUSING = auto()
     #: Only the first cluster.
     FIRST_ALONE = auto()
 
@@ -43,13 +51,20 @@ class _CutShort(Exception):
 
 
 class _StaggeredScheduler(Scheduler):
-    def __init__(self, run: Run, workload: Workload) -> None:
+    """The last `left_out` blocks of its workload are run only if others wait for them."""
+
+    def __init__(self, run: Run, workload: Workload, left_out: int) -> None:
+        self._left_out = left_out
         pace = Pace(run, 0, lambda blocks: None)
         pace.begin_share(len(workload.clusters), lambda blocks: None)  # which silences it
         super().__init__(run, workload, None, pace)
         self._steps_left = float(MOST_STEPS)
         #: The wave that had the last turn, unless its time slice is over.
         self._running: Wave | None = None
+
+    @property
+    def has_blocks_left(self) -> bool:
+        return self.residency.unstarted_blocks > self._left_out
 
     def _choose(self, runnable: list[Group]) -> Group:
         ahead = [group for group in runnable if group.wave is self._running]
@@ -70,6 +85,53 @@ class _StaggeredScheduler(Scheduler):
         super()._end_time_slice(group)
 
 
+class _PausingScheduler(_StaggeredScheduler):
+    def __init__(self, run: Run, workload: Workload, left_out: int) -> None:
+        #: The group that has paused at each step, the earliest first. It is None once it goes on.
+        self._paused: dict[Step, Group | None] = {}
+        super().__init__(run, workload, left_out)
+
+    def _actions(self) -> list[Action]:
+        return [
+            partial(self._after_pause, step, action)
+            if is_strong_read(step) or is_strong_write(step)
+            else action
+            for step, action in zip(self._steps, super()._actions(), strict=True)
+        ]
+
+    def _after_pause(self, step: Step, action: Action, group: Group) -> Signal:
+        if self._paused.setdefault(step, group) is group:
+            return Wait(np.zeros((1, 1), bool), None)
+        return action(group)
+
+    def _end_a_pause(self) -> bool:
+        for step, group in self._paused.items():
+            if group:
+                self._paused[step] = None
+                self._run.events += 1
+                return True
+        return False
+
+    def _make_progress(self) -> bool:
+        if not any(self._paused.values()):
+            return super()._make_progress()
+        if self._stalls.has_sleeper_with_news():
+            return False
+        # The rest of a paused warp stays parked. A pause is no reason for its lanes to part.
+        if self._stalls.make_progress(parked_before=0):
+            return True
+        return (self.has_blocks_left and self._stalls.start_wave()) or self._end_a_pause()
+
+    def _end_time_slice(self, group: Group) -> None:
+        if group.polling_loops:
+            self._end_a_pause()
+        super()._end_time_slice(group)
+
+    def _check_loop(self, group: Group, branch: int) -> bool:
+        # A loop that waits for a paused group is not endless.
+        return any(self._paused.values()) or super()._check_loop(group, branch)
+
+
 def run_staggered(run: Run, start: Start) -> bool:
     """Run the clusters that `start` names, and any that they wait for. False if it is cut short."""
     clusters = np.arange(prod(run.launch.clusters))
@@ -81,10 +143,11 @@ def run_staggered(run: Run, start: Start) -> bool:
     elif start is Start.BACKWARDS:
         clusters[:resident] = np.arange(resident)[::-1]
     breaks = (*range(1, _LONE_CLUSTERS + 1), resident - 1, resident)
-    scheduler = _StaggeredScheduler(run, workload._replace(breaks=breaks))
     left_out = (len(clusters) - resident) * cluster_size
+    kind = _PausingScheduler if start is Start.PAUSING else _StaggeredScheduler
+    scheduler = kind(run, workload._replace(breaks=breaks), left_out)
     try:
-        while scheduler.residency.unstarted_blocks > left_out and scheduler.run_wave():
+        while scheduler.has_blocks_left and scheduler.run_wave():
             pass
     except _CutShort:
         return False

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from math import inf
 
-from cute_utils.simulator.holds import GroupTable, Hold, HoldReason
+from cute_utils.simulator.holds import GroupTable, Hold, HoldReason, has_timeout
 from cute_utils.simulator.loops.proofs import Endless
 from cute_utils.simulator.reconvergence import Reconvergence
 from cute_utils.simulator.residency import Residency
@@ -101,10 +101,17 @@ class Stalls:
             return True
         # A sleeper that has yet to see the last change may need no more blocks, so it wakes first.
         # That does not hold at the end of a time slice, since the changes may never stop.
-        sleeps = (hold for _, hold in held if hold.wait and not hold.wait.explain)
-        if parked_before == inf and any(hold.since <= run.changed_at for hold in sleeps):
+        if parked_before == inf and self.has_sleeper_with_news():
             return False
         return self.start_wave()
+
+    def has_sleeper_with_news(self) -> bool:
+        """Whether memory has changed since some group went to sleep."""
+        return any(
+            hold.wait and not hold.wait.explain and hold.since <= self._run.changed_at
+            for hold in self._groups.values()
+            if hold and has_timeout(hold)
+        )
 
     def jump_to_next_timeout(self) -> bool:
         """Move the clock on to the earliest timeout, and wake its group. False if there is none."""

@@ -10,7 +10,7 @@ Read the modules in this order:
 - `epochs`, `agents`, `sites`: the record of one access: who made it, when, and at which line.
 - `shadows`, `crowds`, `deferred`: shadow memory, which keeps those records for each cell.
 - `batches`, `races`: the accesses of one instruction, and their check against shadow memory.
-  `roles` says which atomic and volatile accesses race all the same.
+  `roles` and `results` say which atomic and volatile accesses race all the same.
 - `barriers`, `mbarriers`, `fences`, `flags`, `multiplies`: the kinds of synchronisation, which move
   clocks. `semantics` reads their spellings. `lanes`, `lifetimes`, `meetings`, `relaxed`,
   `skipped_phases` and `unseen_phases` have special cases.

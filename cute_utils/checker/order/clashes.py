@@ -27,6 +27,8 @@ from cute_utils.simulator.ptx.syntax import Place
 #: - "unfenced load": asynchronous work overwrites what a thread's load may still be reading.
 #: - "late use": the same, in the cases on Blackwell that get only a note (see `loads`).
 #: - "remote load": a block overwrites what a load of another block may still be reading.
+#: - "stale result": a result read is not ordered after an announced write (see `results`).
+#: - "sample": a write is not ordered after a result read, which is therefore only a sample.
 #: - "same value": two blocks store one value to one cell. That is no race, but is worth a note.
 Reason = Literal[
     "unordered",
@@ -38,6 +40,8 @@ Reason = Literal[
     "unfenced load",
     "late use",
     "remote load",
+    "stale result",
+    "sample",
     "same value",
 ]
 

@@ -134,15 +134,16 @@ class Flags:
             old_values = access.region.load(access.offsets, access.width)
         comparison = None if writes else only_comparison(access)
         limits = np.zeros_like(warps) if comparison is None else comparison.limits
-        # Lanes that agree in warp, address and limit have the same effect, so the first will do.
-        first_rows: dict[tuple[int, int, int], int] = {}
-        lanes = zip(warps.tolist(), access.offsets.tolist(), limits.tolist(), strict=True)
+        wrote = np.full(len(warps), writes) if access.failed is None else ~access.failed
+        # Lanes that agree in all of these have the same effect, so the first will do.
+        first_rows: dict[tuple[int, ...], int] = {}
+        lanes = zip(*(x.tolist() for x in (warps, access.offsets, limits, wrote)), strict=True)
         for row, lane in enumerate(lanes):
             first_rows.setdefault(lane, row)
 
-        if reads and any(offset in flags for _, offset, _ in first_rows):
+        if reads and any(offset in flags for _, offset, *_ in first_rows):
             self._lanes.before_acquire(access.threads)
-        for (warp, offset, _), row in first_rows.items():
+        for (warp, offset, _, has_written), row in first_rows.items():
             flag = flags.get(offset)
             old_value = old_values[row].tobytes()
             if reads and flag is not None and self._is_heeded(access, warp, flag):
@@ -153,7 +154,7 @@ class Flags:
             if releases and flag is None:
                 flag = Flag({}, {}, [], set())
                 flags[offset] = flag
-            if writes and flag is not None:
+            if has_written and flag is not None:
                 self._write(access, warp, flag, old_value)
 
     def _is_heeded(self, read: Access, warp: int, flag: Flag) -> bool:

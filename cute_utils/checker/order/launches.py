@@ -7,6 +7,7 @@ from collections.abc import Callable
 from cute_utils.checker.order.agents import Agents
 from cute_utils.checker.order.flags import FlagsByRegion
 from cute_utils.checker.order.loads import Overtakers
+from cute_utils.checker.order.results import ResultReads
 from cute_utils.checker.order.roles import Roles
 from cute_utils.checker.order.semantics import BLOCK, semantics
 from cute_utils.checker.order.shadows import Shadow
@@ -20,8 +21,11 @@ from cute_utils.simulator.state.memory import Region
 class History:
     """The accesses and flags of a launch's waves so far. `remark` adds a note to the report."""
 
-    def __init__(self, program: Program, remark: Callable[[str], None]) -> None:
+    def __init__(
+        self, program: Program, remark: Callable[[str], None], result_reads: ResultReads
+    ) -> None:
         self.remark = remark
+        self.result_reads = result_reads
         self.overtakers = Overtakers(program)
         self.tries = Tries(program, remark)
         self.roles = Roles(program)

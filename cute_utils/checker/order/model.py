@@ -113,7 +113,7 @@ class Order:
             self.tensor_maps,
             self.mbarriers.lifetimes,
         )
-        reporter = ClashReporter(clocks, sites, self.mbarriers, findings, history.remark)
+        reporter = ClashReporter(clocks, sites, self.mbarriers, findings, history)
         visibility = Visibility(clocks, sites, publication, history.overtakers, signals)
         self._races = Races(
             clocks,
@@ -239,7 +239,8 @@ class Order:
                 scope = "gpu"  # the default scope of an atomic
             line = AccessSite(step.place, access.verb, access.unit, scope, step.is_invariant_load)
             if scope and not access.unit:
-                line = line._replace(role=self._history.roles.of(step))
+                roles = self._history.roles
+                line = line._replace(role=roles.of(step), is_announced=roles.is_announced(step))
             site = self._sites.number(self._history.overtakers.refined(line, step))
             self._history.site_numbers[key] = site
         return site

@@ -31,7 +31,7 @@ from cute_utils.checker.order.clocks import Clocks
 from cute_utils.checker.order.deferred import defer_thread_reads
 from cute_utils.checker.order.epochs import IN_FLIGHT, WHOLE_WARP
 from cute_utils.checker.order.meetings import Meetings
-from cute_utils.checker.order.roles import Role, need_an_order
+from cute_utils.checker.order.roles import Role
 from cute_utils.checker.order.shadows import Shadow
 from cute_utils.checker.order.sites import Sites
 from cute_utils.checker.order.visibility import Visibility
@@ -65,7 +65,7 @@ class Races:
             shadow.has_narrow_scope = True
 
         rival_kinds = ["writes"]
-        minds_updates = site.role in (Role.DATA_READ, Role.OVERWRITE)
+        minds_updates = site.role in (Role.RESULT_READ, Role.OVERWRITE)
         if not site.scope or shadow.has_narrow_scope or minds_updates:
             rival_kinds.append("updates")
         if site.verb != "reads":
@@ -136,7 +136,17 @@ class Races:
 
     def _check(self, batch: AccessBatch, pairs: Pairs, kind: str) -> None:
         """Compare a batch with earlier accesses of one kind."""
-        site = self._sites.all[batch.site]
+        sites = self._sites
+        site = sites.all[batch.site]
+        if site.scope:
+            earlier_sites = epochs.site_of(pairs.earlier)
+            are_strong = sites.is_strong[earlier_sites]
+            self._check_roles(batch, pairs.where(are_strong))
+            if batch.region.space == "global" and not (site.unit or batch.shadow.has_narrow_scope):
+                # Nothing else can be wrong with those, and a flag's polls make very many.
+                pairs = pairs.where(~(are_strong & sites.is_by_thread[earlier_sites]))
+                if not pairs.rows.size:
+                    return
         ordered = self._happen_before(batch, pairs.rows, pairs.earlier)
         if not ordered.all():
             excused = self._are_excused(batch, pairs, kind)
@@ -149,6 +159,32 @@ class Races:
                 self._report(batch, harmful, clash.reason)
             else:
                 self._on_clash(clash)
+
+    def _check_roles(self, batch: AccessBatch, pairs: Pairs) -> None:
+        """Of pairs of strong accesses, report those that need an order and lack one."""
+        sites = self._sites
+        clocks = self._clocks
+        site = sites.all[batch.site]
+        earlier_sites = epochs.site_of(pairs.earlier)
+        roles = sites.roles[earlier_sites]
+        suspects: dict[Reason, Mask] = {}
+        if site.verb != "reads":
+            suspects["sample"] = roles == Role.RESULT_READ
+        if site.role is Role.RESULT_READ:
+            writers = clocks.agents.cluster[epochs.agent_of(pairs.earlier)]
+            in_two_clusters = writers != clocks.cluster_of[batch.warps[pairs.rows]]
+            suspects["stale result"] = sites.is_announced[earlier_sites] & in_two_clusters
+        elif site.role is not Role.NONE:
+            rival = Role.ADDITION if site.role is Role.OVERWRITE else Role.OVERWRITE
+            suspects["unordered"] = roles == rival
+        for reason, chosen in suspects.items():
+            if chosen.any():
+                some = pairs.where(chosen)
+                is_right = self._happen_before(batch, some.rows, some.earlier)
+                if reason != "sample":
+                    cells = batch.cells.reshape(-1)[some.positions]
+                    is_right |= self._have_seen_last_update(batch, some.rows, cells)
+                self._report(batch, some.where(~is_right), reason)
 
     def _check_crowds(self, batch: AccessBatch, cells: Cells, kind: str) -> None:
         """Compare a batch with the accesses of one kind for which the layers had no room."""
@@ -208,13 +244,8 @@ class Races:
         cells = batch.cells.reshape(-1)[pairs.positions]
         earlier_sites = epochs.site_of(pairs.earlier)
 
-        # Two strong accesses, unless their roles need an order, or the scope of one leaves out the
-        # other's cluster.
+        # Two strong accesses, unless the scope of one leaves out the other's cluster.
         excused = sites.is_strong[earlier_sites] & sites.is_strong[batch.site]
-        if site.scope:
-            needs_order = need_an_order(sites.roles[earlier_sites], site.role)
-            if needs_order.any():
-                excused &= ~needs_order | self._have_seen_last_update(batch, rows, cells)
         if shadow.has_narrow_scope:
             earlier_clusters = self._clocks.agents.cluster[epochs.agent_of(pairs.earlier)]
             in_two_clusters = earlier_clusters != self._clocks.cluster_of[batch.warps[rows]]
@@ -253,7 +284,9 @@ class Races:
             scatter(shadow.layer("overwrites"), cells, batch.epochs)
         elif site.role is Role.ADDITION:
             for layer in shadow.layers("overwrites"):
-                self._check(batch, distinct_pairs(layer.take(cells)), "updates")
+                earlier = layer.take(cells)
+                if earlier.any():
+                    self._check_roles(batch, distinct_pairs(earlier))
         shadow.add("updates", cells, batch.epochs, batch.layer_indices, not site.unit)
         for layer in shadow.layers("seen"):  # nobody has seen this update yet
             layer[cells] = 0

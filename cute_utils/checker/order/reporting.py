@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 
 from cute_utils.checker.findings import Findings
@@ -11,6 +9,7 @@ from cute_utils.checker.order import epochs, wording
 from cute_utils.checker.order.batches import AccessBatch
 from cute_utils.checker.order.clashes import Clash
 from cute_utils.checker.order.clocks import Clocks
+from cute_utils.checker.order.launches import History
 from cute_utils.checker.order.mbarriers import MbarrierOrder
 from cute_utils.checker.order.sites import Sites
 from cute_utils.simulator.arrays import Counts, Indices
@@ -18,7 +17,7 @@ from cute_utils.simulator.ptx.syntax import Place
 
 
 class ClashReporter:
-    """Reports the clashes of one wave. `remark` adds a sentence to the report."""
+    """Reports the clashes of one wave."""
 
     def __init__(
         self,
@@ -26,13 +25,14 @@ class ClashReporter:
         sites: Sites,
         mbarriers: MbarrierOrder,
         findings: Findings,
-        remark: Callable[[str], None],
+        history: History,
     ) -> None:
         self._clocks = clocks
         self._sites = sites
         self._mbarriers = mbarriers
         self._findings = findings
-        self._remark = remark
+        self._remark = history.remark
+        self._result_reads = history.result_reads
         #: The latest batch to race.
         self._racing_batch: AccessBatch | None = None
         #: By the line of an earlier access: the rows of that batch that are counted already.
@@ -53,11 +53,17 @@ class ClashReporter:
         if clash.reason == "late use":
             self._remark(wording.late_use(later, earlier))
             return
+        if clash.reason == "sample":
+            self._result_reads.samples.add(earlier.place)
+            return
+        findings = self._findings
+        if clash.reason == "stale result":
+            findings = self._result_reads.races_of(later.place)
         distances = self._distances(clash)
         farthest_first = clash._replace(
             pairs=clash.pairs.where(np.argsort(-distances, kind="stable"))
         )
-        self._findings.add(
+        findings.add(
             (wording.kind_of(clash), frozenset((later.place, earlier.place))),
             self._count_new_rows(clash, earlier.place),
             lambda: wording.describe(farthest_first, self._sites, self._clocks, self._mbarriers),

@@ -3,9 +3,10 @@
 Two such *strong* accesses are no race by the PTX manual. Mostly either order is right, as for two
 additions, or for a flag and its poll. But in these pairs only one order is, so it must be ensured:
 
-- A *data read* and any write. A data read comes after a look at some flag, and its value decides
-  no branch and no address, but is stored as a result. The last block of a reduction that reads the
-  others' volatile partial sums makes one.
+- A *result read* and an *announced* write. A result read follows a strong read that decides a
+  branch or an address. Its own value decides neither, and is stored. A write is announced if
+  another strong write, which may be a flag's, can follow it. The last block of a reduction makes
+  such a pair with the others' volatile partial sums. `results` has a further condition.
 - An *overwrite* and an *addition*, neither of which looks at the old value. The addition is lost if
   it comes first, as when block 0 zeroes a sum while the others add to it.
 """
@@ -15,42 +16,18 @@ from __future__ import annotations
 from enum import IntEnum
 from functools import cached_property
 
-import numpy as np
-
-from cute_utils.simulator.arrays import Array, Mask
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.programs import Program
+from cute_utils.simulator.ptx.strength import STRONG, is_strong_read, is_strong_write
 
-_STRONG = {"volatile", "relaxed", "acquire", "release"}
 _ACCESSES = ("ld", "st", "atom", "red")
 
 
 class Role(IntEnum):
     NONE = 0
-    DATA_READ = 1
+    RESULT_READ = 1
     OVERWRITE = 2
     ADDITION = 3
-
-
-def need_an_order(earlier: Array, later: Role) -> Mask:
-    """For each earlier role: whether it and the later one conflict, if one of the two writes."""
-    if later is Role.DATA_READ:
-        return np.ones(len(earlier), bool)
-    rivals = {Role.OVERWRITE: Role.ADDITION, Role.ADDITION: Role.OVERWRITE}
-    conflicts: Mask = (earlier == Role.DATA_READ) | (earlier == rivals.get(later, Role.DATA_READ))
-    return conflicts
-
-
-def _words(step: Step) -> set[str]:
-    return set(step.spelling.replace("::", ".").split("."))
-
-
-def is_strong_read(step: Step) -> bool:
-    """Whether it is a strong load or an atomic, perhaps of global memory, whose result is used."""
-    if step.mnemonic not in ("ld", "atom") or step.is_aside or set(step.writes) <= set(step.dead):
-        return False
-    words = _words(step)
-    return "shared" not in words and (step.mnemonic == "atom" or bool(words & _STRONG))
 
 
 class Roles:
@@ -62,16 +39,23 @@ class Roles:
 
     def of(self, step: Step) -> Role:
         """The role of a step that makes a strong access."""
-        words = _words(step)
+        words = step.words
         if step.mnemonic in ("st", "atom", "red") and set(step.writes) <= set(step.dead):
             if step.mnemonic == "st" or "exch" in words:
                 return Role.OVERWRITE
             return Role.ADDITION if "add" in words and step.operands[-1] != "0" else Role.NONE
         only_reads = step.mnemonic == "ld" or "exch" in words or step.operands[-1] == "0"
-        return Role.DATA_READ if only_reads and step in self._data_reads else Role.NONE
+        return Role.RESULT_READ if only_reads and step in self._result_reads else Role.NONE
+
+    def is_announced(self, step: Step) -> bool:
+        """Whether a step is a strong write that another can follow."""
+        if not is_strong_write(step) or "cas" in step.words:
+            return False
+        later = self._flow.steps_after(self._steps.index(step))
+        return any(is_strong_write(each) and each is not step for each in later)
 
     @cached_property
-    def _data_reads(self) -> set[Step]:
+    def _result_reads(self) -> set[Step]:
         found = set()
         follows_a_flag = False
         for pc, step in enumerate(self._steps):
@@ -99,14 +83,14 @@ class Roles:
 
     def _loads_after(self, pc: int) -> list[int]:
         """The steps that may get back what one puts in shared or local memory."""
-        spaces = _words(self._steps[pc]) & {"shared", "local"}
+        spaces = self._steps[pc].words & {"shared", "local"}
         if not spaces or self._steps[pc].mnemonic not in _ACCESSES:
             return []
         first = min([pc, *(min(body) for _, body in self._loops if pc in body)])
         return [
             later
             for later, step in enumerate(self._steps[first:], first)
-            if step.mnemonic in ("ld", "atom") and spaces & _words(step)
+            if step.mnemonic in ("ld", "atom") and spaces & step.words
         ]
 
     @cached_property
@@ -115,4 +99,4 @@ class Roles:
 
 
 def _stores_a_result(step: Step) -> bool:
-    return step.mnemonic == "st" and not _words(step) & {*_STRONG, "shared", "local"}
+    return step.mnemonic == "st" and not step.words & {*STRONG, "shared", "local"}

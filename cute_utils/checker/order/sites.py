@@ -33,8 +33,9 @@ class AccessSite(NamedTuple):
     is_read_only_load: bool = False
     #: For a load that has a site of its own, apart from the others of its line: its step.
     load: Step | None = None
-    #: For a strong access, what the kernel uses it for.
+    #: For a strong access, what the kernel uses it for, and whether a flag may announce it.
     role: Role = Role.NONE
+    is_announced: bool = False
 
     @property
     def is_plain_write(self) -> bool:
@@ -54,8 +55,9 @@ class Sites:
         self.is_strong = np.zeros(MOST_SITES, bool)
         #: Whether it is strong, with a scope that leaves out other clusters.
         self.is_narrow = np.zeros(MOST_SITES, bool)
-        #: Its `Role`.
+        #: Its `Role`, and whether it is announced.
         self.roles = np.zeros(MOST_SITES, np.int8)
+        self.is_announced = np.zeros(MOST_SITES, bool)
         #: Whether the thread makes it itself, and no asynchronous unit.
         self.is_by_thread = np.zeros(MOST_SITES, bool)
         #: Whether it is that or a `cp.async`, which takes the same path: PTX's *generic proxy*.
@@ -74,6 +76,7 @@ class Sites:
             self.is_strong[number] = bool(site.scope)
             self.is_narrow[number] = site.scope in ("cta", "cluster")
             self.roles[number] = site.role
+            self.is_announced[number] = site.is_announced
             self.is_by_thread[number] = not site.unit
             self.is_generic[number] = site.unit in ("", "cp.async")
         return self._numbers[site]

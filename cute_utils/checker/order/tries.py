@@ -18,16 +18,15 @@ from functools import cached_property
 
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.programs import Program
-
-_STRONG = {"volatile", "relaxed", "acquire"}
+from cute_utils.simulator.ptx.strength import STRONG
 
 
 def _is_idle(step: Step) -> bool:
     """Whether it only branches, sleeps or polls."""
-    words = set(step.spelling.split("."))
+    words = step.words
     if step.mnemonic == "atom":
         return "add" in words and step.operands[-1] == "0"
-    is_poll = words & {"try_wait", "test_wait"} or (step.mnemonic == "ld" and words & _STRONG)
+    is_poll = words & {"try_wait", "test_wait"} or (step.mnemonic == "ld" and words & STRONG)
     return bool(is_poll) or step.mnemonic in ("bra", "nanosleep")
 
 
@@ -37,8 +36,8 @@ def _computes(step: Step) -> bool:
 
 
 def _is_plain_store(step: Step) -> bool:
-    words = set(step.spelling.split("."))
-    return step.mnemonic == "st" and "global" in words and not words & {*_STRONG, "release"}
+    words = step.words
+    return step.mnemonic == "st" and "global" in words and not words & STRONG
 
 
 class Tries:

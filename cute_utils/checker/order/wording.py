@@ -18,7 +18,7 @@ import numpy as np
 from cute_utils.checker.findings import Finding, files_and_lines
 from cute_utils.checker.order import epochs
 from cute_utils.checker.order.agents import NOT_A_WARP
-from cute_utils.checker.order.clashes import Clash
+from cute_utils.checker.order.clashes import Clash, Reason
 from cute_utils.checker.order.clocks import PROXY_FENCED, Clocks
 from cute_utils.checker.order.epochs import IN_FLIGHT, WHOLE_WARP
 from cute_utils.checker.order.mbarriers import MbarrierOrder
@@ -115,7 +115,7 @@ def repeated_store(one: AccessSite, other: AccessSite, name: str) -> str:
     places = dict.fromkeys(sorted([one.place, other.place], key=str))
     return (
         f"Several blocks write the same cells of {name}, at {_listed(places)}. "
-        "That is no race only because their values were equal."
+        "Those of the writes that had equal values are no race, but only for that reason."
     )
 
 
@@ -178,7 +178,7 @@ def describe(clash: Clash, sites: Sites, clocks: Clocks, mbarriers: MbarrierOrde
             advice = "They are lanes of one warp, with no sync_warp between that names both."
         elif not advice:
             advice = "No barrier orders the two."
-        advice += _role_of_strong_pair(later.site, earlier.site)
+        advice += _role_of_strong_pair(clash.reason, later.site, earlier.site)
         if mbarriers.has_relaxed_uses:
             scope = "cta" if earlier.block == later.block else "cluster"
             advice += (
@@ -306,12 +306,11 @@ def _missing_wait(
     return "", []
 
 
-def _role_of_strong_pair(one: AccessSite, other: AccessSite) -> str:
+def _role_of_strong_pair(reason: Reason, one: AccessSite, other: AccessSite) -> str:
     """A further line that says why two atomic or volatile accesses need an order, or ""."""
-    roles = {one.role, other.role}
-    if one.scope and other.scope and Role.DATA_READ in roles:
-        why = "the read is of a result and not of a flag, so a stale value is a wrong one"
-    elif roles == {Role.OVERWRITE, Role.ADDITION}:
+    if reason == "stale result":
+        why = "this reads a final result after a flag, and without a fence it may be stale"
+    elif {one.role, other.role} == {Role.OVERWRITE, Role.ADDITION}:
         why = "the addition is lost if it comes first"
     else:
         return ""

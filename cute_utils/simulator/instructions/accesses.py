@@ -15,7 +15,7 @@ import numpy as np
 
 from cute_utils.gpus.hangs import Waiter
 from cute_utils.simulator.arithmetic.spelling import DTYPES
-from cute_utils.simulator.arrays import Array
+from cute_utils.simulator.arrays import Array, Mask
 from cute_utils.simulator.observer import Access
 from cute_utils.simulator.ptx.operands import Builder, Line, Reader, dtype_of
 from cute_utils.simulator.ptx.syntax import Variable
@@ -71,7 +71,7 @@ class Target(NamedTuple):
 
     def tell(
         self, group: Group, verb: str, part: Part, width: int,
-        values: Array | None = None, found: Array | None = None,
+        values: Array | None = None, found: Array | None = None, failed: Mask | None = None,
     ) -> None:  # fmt: skip
         """Tell the observer, if there is one. `found` is an atomic's, by (element, lane)."""
         if observer := group.wave.run.observer:
@@ -84,6 +84,7 @@ class Target(NamedTuple):
             if found is not None:
                 access.found = found[0]
                 access.all_found = found
+                access.failed = failed
             observer.access(access)
 
     def poll(self, group: Group, parts: list[Part]) -> None:

@@ -156,7 +156,10 @@ def _atomic(line: Line) -> Action:
                 found[index, lanes] = old.view(found.dtype)
                 if changed:
                     group.wave.run.changed()
-            target.tell(group, "updates", part, width, found=found[:, lanes])
+            failed = None
+            if expected is not None:
+                failed = found[0, lanes] != expected[lanes].view(found.dtype)
+            target.tell(group, "updates", part, width, found=found[:, lanes], failed=failed)
         for write, each in zip(writers, found, strict=False):
             write(group, group.spread(each))
         if returns:

@@ -67,6 +67,11 @@ class Step:
         return self.spelling.partition(".")[0]
 
     @cached_property
+    def words(self) -> frozenset[str]:
+        """The words of the spelling. `shared::cta` counts as two."""
+        return frozenset(self.spelling.replace("::", ".").split("."))
+
+    @cached_property
     def is_invariant_load(self) -> bool:
         """Whether it promises that nothing writes its memory while the kernel runs."""
         return self.mnemonic == "ldu" or "nc" in self.spelling.split(".")
@@ -166,6 +171,12 @@ class Flow:
             blocks = set[int]().union(*(_reached(start, edges) for start in starts))
             self._paths[branch] = self._steps_of(blocks - {meeting})
         return self._paths[branch]
+
+    def steps_after(self, pc: int) -> list[Step]:
+        """The steps that a thread can run after one."""
+        start = max(start for start in self._ends if start <= pc)
+        blocks = set[int]().union(*(_reached(each, self._next) for each in self._next[start]))
+        return [*self._steps[pc + 1 : self._ends[start]], *self._steps_of(blocks)]
 
     def endings_after(self, head: int) -> set[str]:
         """The ways in which a thread can end, once it is at a branch's target."""
