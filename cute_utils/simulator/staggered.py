@@ -76,6 +76,8 @@ class _StaggeredScheduler(Scheduler):
         self._running = group.wave
         super()._take_turn(group)
         self._steps_left -= (1 + self._run.clock - start) * (1 + len(group.warps) / _WARPS_PER_STEP)
+        if group.polling_loops:  # a checker follows polls one warp at a time
+            self._steps_left -= len(group.active_warps)
         if self._steps_left < 0:
             raise _CutShort
 
@@ -89,6 +91,7 @@ class _PausingScheduler(_StaggeredScheduler):
     def __init__(self, run: Run, workload: Workload, left_out: int) -> None:
         #: The group that has paused at each step, the earliest first. It is None once it goes on.
         self._paused: dict[Step, Group | None] = {}
+        self._resumed: Wave | None = None
         super().__init__(run, workload, left_out)
 
     def _actions(self) -> list[Action]:
@@ -105,12 +108,14 @@ class _PausingScheduler(_StaggeredScheduler):
         return action(group)
 
     def _end_a_pause(self) -> bool:
-        for step, group in self._paused.items():
-            if group:
-                self._paused[step] = None
-                self._run.events += 1
-                return True
-        return False
+        """The wave that went on last does so again, if it has paused again. Else the earliest."""
+        waves = {step: group.wave for step, group in self._paused.items() if group}
+        if waves:
+            step = min(waves, key=lambda step: waves[step] is not self._resumed)
+            self._paused[step] = None
+            self._resumed = waves[step]
+            self._run.events += 1
+        return bool(waves)
 
     def _make_progress(self) -> bool:
         if not any(self._paused.values()):

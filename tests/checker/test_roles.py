@@ -12,10 +12,10 @@ ZERO = "st.relaxed.gpu.global.u32 [%out+4], 0;"
 THROUGH_SHARED = "st.shared.u32 [tile], %r2; bar.sync 0; ld.shared.u32 %r2, [tile];"
 
 
-def last_block(write, fence, read):
+def last_block(write, fence, read, first_reader=2):
     """Each block writes and takes a ticket, and the last one reads."""
     return f"""{write} {fence}
-        atom.global.add.u32 %r1, [%out], 1; setp.ne.u32 %p1, %r1, 2; @%p1 ret; {GPU}
+        atom.global.add.u32 %r1, [%out], 1; setp.lt.u32 %p1, %r1, {first_reader}; @%p1 ret; {GPU}
         {read}"""
 
 
@@ -42,6 +42,13 @@ CASES = {
     ),
     "the value only goes into another atomic": (
         last_block(ADD, "", LOAD + "red.global.max.u32 [%out+8], %r2;"),
+    ),
+    "every block logs the sum so far, unless it is the first": (
+        last_block(ADD, "", LOAD + "st.global.u32 [%cell+8], %r2;", first_reader=1),
+    ),
+    "no flag follows the write": (
+        f"""atom.global.add.u32 %r1, [%out], 1; {ADD}
+        setp.ne.u32 %p1, %r1, 2; @%p1 ret; {LOAD} {STORE}""",
     ),
     "a counter is sampled with no flag": (f"{ADD} {LOAD} st.global.u32 [%cell+8], %r2;",),
     "a sum is zeroed while others add": (first_and_rest(ZERO, ADD), ("race", 1, 2)),

@@ -97,6 +97,42 @@ def test_a_block_that_runs_ahead_can_make_another_miss_its_count(comparison, kin
     assert out[0] == 2 * blocks  # the other runs leave the launch's memory alone
 
 
+#: The steps of a barrier that resets itself. The last block to arrive resets and releases it.
+BARRIER_STEPS = {
+    "look": "ld.relaxed.gpu.u32 %r1, [%out+4];",
+    "arrive": "atom.acq_rel.gpu.add.u32 %r2, [%out], 1; setp.eq.u32 %p1, %r2, 4;",
+    "reset": "@%p1 st.relaxed.gpu.u32 [%out], 0;",
+    "release": "@%p1 red.release.gpu.add.u32 [%out+4], 1;",
+}
+
+
+@pytest.mark.parametrize(
+    ("order", "hangs"),
+    [
+        ("look arrive reset release", False),
+        ("arrive look reset release", True),
+        ("look arrive release reset", True),
+    ],
+)
+def test_a_pause_between_two_atomics_can_break_a_barrier(order, hangs):
+    steps = "".join(BARRIER_STEPS[name] for name in order.split())
+    body = f"""mov.u32 %r5, 0; lap: {steps}
+        l: ld.acquire.gpu.u32 %r3, [%out+4]; setp.eq.u32 %p2, %r3, %r1; @%p2 bra l;
+        add.u32 %r5, %r5, 1; setp.lt.u32 %p3, %r5, 3; @%p3 bra lap;"""
+    report, out = checked(body, grid=5)
+    assert out[:2].tolist() == [0, 3]
+    assert {finding.kind for finding in report.findings} == ({"hang"} if hangs else set())
+
+
+def test_a_failed_compare_and_swap_releases_nothing():
+    body = """setp.eq.u32 %p1, %b, 1; @%p1 bra reads; st.global.u32 [%out+4], 5;
+        atom.release.gpu.cas.b32 %r1, [%out], {}, 7; red.relaxed.gpu.add.u32 [%out+8], %r1; ret;
+        reads: ld.acquire.gpu.u32 %r1, [%out]; nanosleep.u32 500; ld.acquire.gpu.u32 %r1, [%out];
+        setp.eq.u32 %p2, %r1, {}; @%p2 ld.global.u32 %r2, [%out+4];"""
+    assert found(body.format(0, 7), grid=2, block=1) == set()
+    assert found(body.format(9, 0), grid=2, block=1) == {("race", frozenset({1, 4}))}
+
+
 @pytest.mark.parametrize(
     ("then", "verdict", "words"),
     [

@@ -71,7 +71,7 @@ from cute_utils.checker.order.agents import NOT_A_WARP, Agents
 from cute_utils.checker.order.arrays import AgentNumbers, ClockRows, Times, VectorClocks, grown
 from cute_utils.checker.order.epochs import IN_FLIGHT
 from cute_utils.checker.order.learned import Learned
-from cute_utils.checker.order.snapshots import Knowledge
+from cute_utils.checker.order.snapshots import ClocksByCluster, Knowledge
 from cute_utils.errors import UnsupportedError
 from cute_utils.simulator.arrays import Indices, LaneBits, Mask
 from cute_utils.simulator.state.waves import Wave
@@ -239,8 +239,8 @@ class Clocks:
             return learned
         last = self._last_snapshots.get((warp, plane))
         if last is None or last[0] != vector.tobytes() or last[1] is not learned:
-            cluster = int(self.cluster_of[warp])
-            last = (vector.tobytes(), learned, Knowledge(learned, clocks={cluster: vector.copy()}))
+            own = ClocksByCluster(self.cluster_of[warp : warp + 1], vector[None].copy())
+            last = (vector.tobytes(), learned, Knowledge(learned, clocks=own))
             self._last_snapshots[warp, plane] = last
         return last[2]
 

@@ -80,20 +80,13 @@ class Learned:
     def knows(self, rows: ClockRows, agents: AgentNumbers, times: Times, plane: int) -> Mask:
         """For each i, whether `rows[i]` has learned `(agents[i], times[i])` in a plane."""
         known = self.any_of(rows, plane)
-        if known.any():
-            # This is slow, so each distinct question is asked once.
-            questions = np.stack([rows, agents, times], axis=1)[known]
-            distinct, index_in_distinct = np.unique(questions, axis=0, return_inverse=True)
+        asked = np.flatnonzero(known)
+        if asked.size:
             table = self._tables[Topic(plane)]
-            answers = [self._has(table[row], agent, time) for row, agent, time in distinct.tolist()]
-            known[known] = np.array(answers, bool)[index_in_distinct.reshape(-1)]
+            asked = asked[np.argsort(rows[asked], kind="stable")]
+            clusters = self._agents.cluster[agents]
+            columns = self._agents.column[agents]
+            for some in np.split(asked, np.flatnonzero(np.diff(rows[asked])) + 1):
+                clocks = self._flattener.flatten(table[int(rows[some[0]])])
+                known[some] = clocks.knows(clusters[some], columns[some], times[some])
         return known
-
-    def _has(self, knowledge: Knowledge, agent: int, time: int) -> bool:
-        clocks_by_cluster = self._flattener.flatten(knowledge)
-        vector = clocks_by_cluster.get(int(self._agents.cluster[agent]))
-        if vector is None:
-            return False
-        column = self._agents.column[agent]
-        # A snapshot from before the agent was added has no column for it.
-        return bool(column < len(vector) and vector[column] >= time)

@@ -180,11 +180,11 @@ class Races:
         for reason, chosen in suspects.items():
             if chosen.any():
                 some = pairs.where(chosen)
-                is_right = self._happen_before(batch, some.rows, some.earlier)
-                if reason != "sample":
+                some = some.where(~self._happen_before(batch, some.rows, some.earlier))
+                if reason != "sample" and some.rows.size:
                     cells = batch.cells.reshape(-1)[some.positions]
-                    is_right |= self._have_seen_last_update(batch, some.rows, cells)
-                self._report(batch, some.where(~is_right), reason)
+                    some = some.where(~self._have_seen_last_update(batch, some.rows, cells))
+                self._report(batch, some, reason)
 
     def _check_crowds(self, batch: AccessBatch, cells: Cells, kind: str) -> None:
         """Compare a batch with the accesses of one kind for which the layers had no room."""

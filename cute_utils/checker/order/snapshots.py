@@ -18,17 +18,38 @@ only when a question cannot be answered without it, or when the graph has grown 
 
 from __future__ import annotations
 
+from collections import defaultdict
+from typing import NamedTuple
+
 import numpy as np
 
-from cute_utils.checker.order.arrays import VectorClocks
-
-#: For some clusters, by linear index in the grid: a vector clock of shape (columns,).
-ClocksByCluster = dict[int, VectorClocks]
+from cute_utils.checker.order.arrays import Times, VectorClocks
+from cute_utils.simulator.arrays import Indices, Mask
 
 #: A node is collapsed beyond this depth, or somewhat later if it names many clusters.
 _DEEPEST = 256
 #: How many flattened nodes a `Flattener` remembers.
 _MOST_FLATTENED = 64
+#: A *hub* is a node to which this many link, as when all the blocks of a grid acquire one flag.
+_LINKS_TO_A_HUB = 8
+
+
+class ClocksByCluster(NamedTuple):
+    """A vector clock for each of some clusters."""
+
+    #: Their linear indices in the grid, in rising order.
+    clusters: Indices
+    #: Shape (clusters, columns).
+    table: VectorClocks
+
+    def knows(self, clusters: Indices, columns: Indices, times: Times) -> Mask:
+        """For each i, whether the clock of `clusters[i]` has reached `times[i]` in `columns[i]`."""
+        height, width = self.table.shape
+        rows = np.minimum(np.searchsorted(self.clusters, clusters), height - 1)
+        # A snapshot from before an agent was added has no column for it.
+        is_here = (self.clusters[rows] == clusters) & (columns < width)
+        known: Mask = is_here & (self.table[rows, np.minimum(columns, width - 1)] >= times)
+        return known
 
 
 class _Chain:
@@ -44,16 +65,18 @@ class _Chain:
 class Knowledge:
     """Some snapshots, and links to earlier nodes. What a node stands for never changes."""
 
-    __slots__ = ("breadth", "chain", "clocks", "depth", "earlier", "position")
+    __slots__ = ("breadth", "chain", "clocks", "depth", "earlier", "links_to_it", "position")
 
     def __init__(self, *earlier: Knowledge | None, clocks: ClocksByCluster | None = None) -> None:
         self.earlier = [node for node in earlier if node]
-        self.clocks = clocks or {}
+        self.clocks = clocks
         #: The number of links in the longest path from this node.
         self.depth = 0
         #: The most clusters that one node on any such path has. A collapse costs at least this.
-        self.breadth = len(self.clocks)
+        self.breadth = len(clocks.clusters) if clocks else 0
+        self.links_to_it = 0
         for node in self.earlier:
+            node.links_to_it += 1
             if node.depth > _DEEPEST + 4 * node.breadth:
                 node._collapse()
             self.depth = max(self.depth, node.depth + 1)
@@ -67,7 +90,7 @@ class Knowledge:
         self.clocks = Flattener().flatten(self)
         self.earlier = []
         self.depth = 0
-        self.breadth = len(self.clocks)
+        self.breadth = len(self.clocks.clusters)
 
 
 def union(one: Knowledge | None, other: Knowledge | None) -> Knowledge | None:
@@ -90,40 +113,57 @@ class Flattener:
     """Flattens nodes. It remembers its latest results, since a new node often links to those."""
 
     def __init__(self) -> None:
-        #: By node, the oldest first: what it was flattened to.
+        #: By node, the least recently used first: what it was flattened to.
         self._results: dict[Knowledge, ClocksByCluster] = {}
 
-    def flatten(self, start: Knowledge) -> ClocksByCluster:
-        """For each cluster, the element-wise maximum of the snapshots that a node reaches."""
-        if start not in self._results:
-            merged = self._merge_all_reached(start)
-            if len(self._results) == _MOST_FLATTENED:
-                oldest = next(iter(self._results))
-                del self._results[oldest]
-            self._results[start] = merged
-        return self._results[start]
+    def flatten(self, start: Knowledge, *, seeks_hub: bool = True) -> ClocksByCluster:
+        """For each cluster, the element-wise maximum of the snapshots that a node reaches.
 
-    def _merge_all_reached(self, start: Knowledge) -> ClocksByCluster:
-        merged: ClocksByCluster = {}
+        With `seeks_hub`, the nearest hub on the way is flattened and remembered too.
+        """
+        result = self._results.pop(start, None) or _maximum(self._parts(start, seeks_hub))
+        self._results[start] = result
+        if len(self._results) > _MOST_FLATTENED:
+            del self._results[next(iter(self._results))]
+        return result
+
+    def _parts(self, start: Knowledge, seeks_hub: bool) -> list[ClocksByCluster]:
+        """Clocks that together know all that a node does."""
+        parts = []
+        #: By chain: the position of the latest of its nodes that has been taken whole.
+        covered: dict[_Chain, int] = {}
         pending = [start]
         seen = {start}
-        while pending:
-            node = pending.pop()
-            clocks = self._results.get(node)
-            if clocks is None:
-                clocks = node.clocks
-                pending += [each for each in node.earlier if each not in seen]
-                seen.update(node.earlier)
-            for cluster, clock in clocks.items():
-                so_far = merged.setdefault(cluster, clock)
-                if so_far is not clock:
-                    merged[cluster] = _maximum(clock, so_far)
-        return merged
+        for node in pending:  # it grows, and the nearest come first
+            if covered.get(node.chain, -1) >= node.position:
+                continue
+            is_hub = seeks_hub and node is not start and node.links_to_it >= _LINKS_TO_A_HUB
+            if is_hub or node in self._results:
+                seeks_hub &= not is_hub
+                covered[node.chain] = node.position
+                parts.append(self.flatten(node, seeks_hub=False))
+                continue
+            if node.clocks:
+                parts.append(node.clocks)
+            for each in node.earlier:
+                if each not in seen:
+                    seen.add(each)
+                    pending.append(each)
+        return parts
 
 
-def _maximum(one: VectorClocks, other: VectorClocks) -> VectorClocks:
+def _maximum(parts: list[ClocksByCluster]) -> ClocksByCluster:
     """The element-wise maximum. A clock from before its cluster gained agents is the shorter."""
-    shorter, longer = sorted([one, other], key=len)
-    result = longer.copy()
-    result[: len(shorter)] = np.maximum(shorter, longer[: len(shorter)])
-    return result
+    by_width = defaultdict[int, list[ClocksByCluster]](list)
+    for part in parts:
+        by_width[part.table.shape[1]].append(part)
+    clusters = np.concatenate([part.clusters for some in by_width.values() for part in some])
+    table = np.zeros((len(clusters), max(by_width)), parts[0].table.dtype)
+    first_row = 0
+    for width, some in by_width.items():
+        rows = np.concatenate([part.table for part in some])
+        table[first_row : first_row + len(rows), :width] = rows
+        first_row += len(rows)
+    rising = np.argsort(clusters, kind="stable")
+    starts = np.flatnonzero(np.diff(clusters[rising], prepend=-1))
+    return ClocksByCluster(clusters[rising[starts]], np.maximum.reduceat(table[rising], starts))
