@@ -16,40 +16,51 @@ from typing import TYPE_CHECKING
 
 from cute_utils.checker.report import Report
 from cute_utils.errors import DeviceAssertionError
+from cute_utils.simulator import staggered
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.programs import Program
 from cute_utils.simulator.ptx.strength import is_strong_read, is_strong_write
-from cute_utils.simulator.staggered import Start, run_staggered
+from cute_utils.simulator.staggered import Start
 from cute_utils.simulator.state.launches import Run
 
 if TYPE_CHECKING:
     from cute_utils.checker.checker import Checker
 
+#: A launch gets up to this many shuffled runs, while all its runs have cost fewer steps than this.
+_MOST_SHUFFLED = 8
+_STEPS_FOR_SHUFFLED = 20_000
 _IN_WHICH = {
     Start.FORWARDS: "the blocks start one by one, and each runs until it waits",
     Start.BACKWARDS: "the last block starts first, and each runs until it waits",
     Start.PAUSING: "a block pauses for long before an atomic or volatile access",
+    Start.SHUFFLED: "the blocks start in another order, and some pause for long",
     Start.FIRST_ALONE: "each try_wait waits until it succeeds",
 }
 
 
 class StaggeredCheck:
-    """A staggered run of a launch that has not begun, under a checker of its own."""
+    """A staggered run of a launch that has not begun, under a checker of its own.
 
-    def __init__(self, run: Run, checker: Checker, start: Start) -> None:
+    Runs with different values of `number` make different random choices.
+    """
+
+    def __init__(self, run: Run, checker: Checker, start: Start, number: int) -> None:
         self.checker = checker
         #: A last line for each of its findings.
         self.ending = f"\n  That happens under other timing, in which {_IN_WHICH[start]}."
         self._name = f"run of the kernel at {run.program.steps[0].place} under other timing"
         #: How it ended early, if it did so without a finding.
         self._early_end = ""
+        #: The steps that it took. A run that a fault has ended counts as the longest.
+        self.cost = float(staggered.MOST_STEPS)
         copy = Run(
             run.program, run.launch, run.number, run.variables, run.memory.lazy_copy(),
-            checker, Random(hash(run.random.getstate()[1])), len, run.clock,
+            checker, Random(hash(run.random.getstate()[1]) + number), len, run.clock,
         )  # fmt: skip
 
         def execute(_: object) -> None:
-            if not run_staggered(copy, start):
+            self.cost = staggered.run_staggered(copy, start)
+            if self.cost > staggered.MOST_STEPS:
                 self._early_end = "was long, and was cut short"
 
         copy.is_staggered = True
@@ -78,9 +89,15 @@ def check_staggered(run: Run, new_checker: Callable[[], Checker]) -> list[Stagge
     starts = []
     if prod(run.launch.clusters) > 1 and _blocks_may_poll(program.steps):
         starts = [Start.FORWARDS, Start.BACKWARDS, Start.PAUSING]
+        starts += [Start.SHUFFLED] * _MOST_SHUFFLED
     elif _reuses_a_try(program):
         starts = [Start.FIRST_ALONE]
-    return [StaggeredCheck(run, new_checker(), start) for start in starts]
+    checks: list[StaggeredCheck] = []
+    for start in starts:
+        if start is Start.SHUFFLED and sum(each.cost for each in checks) > _STEPS_FOR_SHUFFLED:
+            break
+        checks.append(StaggeredCheck(run, new_checker(), start, len(checks)))
+    return checks
 
 
 def _blocks_may_poll(steps: list[Step]) -> bool:

@@ -11,6 +11,7 @@ all other blocks have gone as far as they can. That shows what may slip in betwe
 
 from __future__ import annotations
 
+import contextlib
 from enum import Enum, auto
 from functools import partial
 from math import prod
@@ -32,6 +33,8 @@ _LONE_CLUSTERS = 4
 _WARPS_PER_STEP = 128
 #: A staggered run is cut short after the time of so many steps of one warp.
 MOST_STEPS = 100_000
+#: In a shuffled run: the chance that lanes pause at a strong access, if none have yet.
+_PAUSE_CHANCE = 0.25
 
 
 class Start(Enum):
@@ -42,6 +45,8 @@ class Start(Enum):
     BACKWARDS = auto()
     #: The same as `FORWARDS`, with pauses.
     PAUSING = auto()
+    #: The same clusters in an order that the seed chooses, as it does who pauses.
+    SHUFFLED = auto()
     #: Only the first cluster.
     FIRST_ALONE = auto()
 
@@ -58,7 +63,8 @@ class _StaggeredScheduler(Scheduler):
         pace = Pace(run, 0, lambda blocks: None)
         pace.begin_share(len(workload.clusters), lambda blocks: None)  # which silences it
         super().__init__(run, workload, None, pace)
-        self._steps_left = float(MOST_STEPS)
+        #: The time that it has taken, in steps of one warp.
+        self.cost = 0.0
         #: The wave that had the last turn, unless its time slice is over.
         self._running: Wave | None = None
 
@@ -75,10 +81,10 @@ class _StaggeredScheduler(Scheduler):
         start = self._run.clock
         self._running = group.wave
         super()._take_turn(group)
-        self._steps_left -= (1 + self._run.clock - start) * (1 + len(group.warps) / _WARPS_PER_STEP)
+        self.cost += (1 + self._run.clock - start) * (1 + len(group.warps) / _WARPS_PER_STEP)
         if group.polling_loops:  # a checker follows polls one warp at a time
-            self._steps_left -= len(group.active_warps)
-        if self._steps_left < 0:
+            self.cost += len(group.active_warps)
+        if self.cost > MOST_STEPS:
             raise _CutShort
 
     def _end_time_slice(self, group: Group) -> None:
@@ -88,7 +94,8 @@ class _StaggeredScheduler(Scheduler):
 
 
 class _PausingScheduler(_StaggeredScheduler):
-    def __init__(self, run: Run, workload: Workload, left_out: int) -> None:
+    def __init__(self, run: Run, workload: Workload, left_out: int, chance: float) -> None:
+        self._chance = chance
         #: The group that has paused at each step, the earliest first. It is None once it goes on.
         self._paused: dict[Step, Group | None] = {}
         self._resumed: Wave | None = None
@@ -103,7 +110,9 @@ class _PausingScheduler(_StaggeredScheduler):
         ]
 
     def _after_pause(self, step: Step, action: Action, group: Group) -> Signal:
-        if self._paused.setdefault(step, group) is group:
+        if step not in self._paused and self._run.random.random() < self._chance:
+            self._paused[step] = group
+        if self._paused.get(step) is group:
             return Wait(np.zeros((1, 1), bool), None)
         return action(group)
 
@@ -137,8 +146,11 @@ class _PausingScheduler(_StaggeredScheduler):
         return any(self._paused.values()) or super()._check_loop(group, branch)
 
 
-def run_staggered(run: Run, start: Start) -> bool:
-    """Run the clusters that `start` names, and any that they wait for. False if it is cut short."""
+def run_staggered(run: Run, start: Start) -> float:
+    """Run the clusters that `start` names, and any that they wait for.
+
+    Gives its cost in steps, which is over `MOST_STEPS` if it was cut short.
+    """
     clusters = np.arange(prod(run.launch.clusters))
     workload = whole_launch(run, clusters)
     cluster_size = prod(run.launch.cluster)
@@ -147,13 +159,15 @@ def run_staggered(run: Run, start: Start) -> bool:
         resident = 1
     elif start is Start.BACKWARDS:
         clusters[:resident] = np.arange(resident)[::-1]
-    breaks = (*range(1, _LONE_CLUSTERS + 1), resident - 1, resident)
+    elif start is Start.SHUFFLED:
+        clusters[:resident] = run.random.sample(range(resident), resident)
+    workload = workload._replace(breaks=(*range(1, _LONE_CLUSTERS + 1), resident - 1, resident))
     left_out = (len(clusters) - resident) * cluster_size
-    kind = _PausingScheduler if start is Start.PAUSING else _StaggeredScheduler
-    scheduler = kind(run, workload._replace(breaks=breaks), left_out)
-    try:
+    if chance := {Start.PAUSING: 1.0, Start.SHUFFLED: _PAUSE_CHANCE}.get(start):
+        scheduler: _StaggeredScheduler = _PausingScheduler(run, workload, left_out, chance)
+    else:
+        scheduler = _StaggeredScheduler(run, workload, left_out)
+    with contextlib.suppress(_CutShort):
         while scheduler.has_blocks_left and scheduler.run_wave():
             pass
-    except _CutShort:
-        return False
-    return True
+    return scheduler.cost

@@ -68,6 +68,15 @@ CASES = {
     "the same with a sleep": case(
         count_by_shuffle(38, "nanosleep.u32 500;"), ("race", 2, 5), grid=40
     ),
+    "a wait for either neighbour, of which the nearer is needed": case(
+        """mad.wide.u32 %d1, %b, 4, %out; setp.lt.u32 %p1, %b, 2; @%p1 bra on;
+        l: ld.acquire.gpu.u32 %r1, [%d1+-4]; ld.acquire.gpu.u32 %r2, [%d1+-8];
+        or.b32 %r3, %r1, %r2; setp.eq.u32 %p2, %r3, 0; @%p2 bra l; ld.global.u32 %r4, [%d1+20];
+        on: st.global.u32 [%d1+24], 5; st.release.gpu.u32 [%d1], 1;""",
+        ("race", 3, 4),
+        grid=6,
+        block=1,
+    ),
     "a path that needs an early block": case(
         only_if_up("ld.global.u32 %r2, [%out+4];"), ("race", 2, 3), grid=2, block=1
     ),
