@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cute_utils as cu
-from cute_utils.checker import Checker
+from cute_utils.checker import Checker, timings
 from cute_utils.checker.order import shadows, snapshots
 from tests.simulator.kernels import run
 
@@ -114,6 +114,8 @@ LOCKED_SUM = """
 
 
 def test_what_is_learned_through_flags_is_kept_in_memory_that_does_not_grow(monkeypatch):
+    # The number of staggered runs depends on the launch's length, and each leaves garbage.
+    monkeypatch.setattr(timings, "check_staggered", lambda *_: [])
     monkeypatch.setattr(snapshots, "_DEEPEST", 4)
     monkeypatch.setattr(snapshots, "_MOST_FLATTENED", 2)
     monkeypatch.setattr(shadows, "_MOST_DEFERRED", 0)

@@ -1,8 +1,11 @@
 """A poll orders nothing if its thread would have gone on without it."""
 
+import cutlass.cute as cute
 import numpy as np
 import pytest
+from cutlass import Constexpr, Int32, const_expr
 
+import cute_utils as cu
 from cute_utils.checker import Checker
 from tests.simulator.kernels import run
 
@@ -68,3 +71,33 @@ def test_a_load_whose_value_is_dropped_acquires_a_flag_that_has_been_seen():
     acquire = "ld.acquire.gpu.global.u32 %r4, [%out];"
     assert report_of(relaxed_loop, "").findings
     assert not report_of(relaxed_loop + acquire, "").findings
+
+
+@cute.kernel
+def warns_of_a_time_out(cells, reads_anyway: Constexpr):
+    if cute.arch.block_idx()[0] == 0:
+        cells[1] = 5
+        cute.arch.atomic_add(cells.iterator, Int32(1), sem="release", scope="gpu")
+    else:
+        tries = Int32(0)
+        flag = Int32(0)
+        while flag == 0 and tries < 100_000:
+            flag = cute.arch.atomic_add(cells.iterator, Int32(0), sem="acquire", scope="gpu")
+            tries += 1
+        if flag == 0:
+            cute.printf("gave up after {} tries", tries)
+        if const_expr(reads_anyway):
+            cells[2] = cells[1]
+        elif flag != 0:
+            cells[2] = cells[1]
+
+
+@pytest.mark.parametrize("reads_anyway", [False, True])
+def test_to_print_a_time_out_does_not_handle_it(reads_anyway):
+    @cute.jit
+    def launch(cells):
+        warns_of_a_time_out(cells, reads_anyway).launch(grid=(2, 1, 1), block=(1, 1, 1))
+
+    with cu.check(raises=False) as report:
+        launch(np.zeros(3, np.int32))
+    assert report.verdict == ("findings" if reads_anyway else "clean")

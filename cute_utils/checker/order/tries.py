@@ -6,8 +6,8 @@
 
 Such a poll is *in vain*, and orders nothing. A *poll* is a strong read of memory, or a test of an
 mbarrier. A register is *tainted* if its value may depend on the poll's result. The poll is in vain
-if the tainted branches choose only among arithmetic, sleep and other polls, and if a counter or the
-clock ends each loop that they may go round.
+if the tainted branches choose only among arithmetic, sleep, prints and other polls, and if a
+counter or the clock ends each loop that they may go round.
 """
 
 from __future__ import annotations
@@ -31,8 +31,8 @@ def _is_idle(step: Step) -> bool:
 
 
 def _computes(step: Step) -> bool:
-    """Whether it is arithmetic, or a `mov` from the clock."""
-    return step.is_pure or step.mnemonic == "mov"
+    """Whether it is arithmetic, an address's conversion, or a `mov` from the clock."""
+    return step.is_pure or step.mnemonic in ("cvta", "mov")
 
 
 def _is_plain_store(step: Step) -> bool:
@@ -52,6 +52,14 @@ class Tries:
     @cached_property
     def _loops(self) -> list[tuple[int, set[int]]]:
         return self._flow.loops()
+
+    @cached_property
+    def _printing(self) -> set[Step]:
+        """Each call of `printf`, and the stores at its line that pass its arguments."""
+        calls = {step for step in self._steps if "vprintf" in step.operands}
+        lines = {call.place for call in calls}
+        stores = (step for step in self._steps if step.mnemonic == "st" and step.place in lines)
+        return calls | {step for step in stores if step.words & {"param", "local"}}
 
     def is_in_vain(self, poll: Step) -> bool:
         """Whether a poll that has just run orders nothing."""
@@ -85,6 +93,8 @@ class Tries:
             register = pending.pop()
             for pc in self._flow.readers[register]:
                 step = self._steps[pc]
+                if step in self._printing:
+                    continue
                 if register in step.addressing:
                     return None
                 if pc in users:
@@ -93,6 +103,8 @@ class Tries:
                 if _is_plain_store(step):
                     continue
                 for each in [step] if step.target is None else self._flow.paths(pc):
+                    if each in self._printing:
+                        continue
                     if not (each.is_for_tools or _computes(each) or _is_idle(each)):
                         return None
                     pending += set(each.writes) - tainted
@@ -169,4 +181,5 @@ class _Loop:
         is_carried = any(
             writer >= pc for pc in pcs for x in self._steps[pc].reads for writer in self._writers[x]
         )
-        return is_carried or not all(self._steps[pc].is_pure for pc in pcs)
+        steps = (self._steps[pc] for pc in pcs)
+        return is_carried or any(step.mnemonic == "mov" and not step.is_pure for step in steps)
