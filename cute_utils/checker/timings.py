@@ -14,6 +14,7 @@ from math import prod
 from random import Random
 from typing import TYPE_CHECKING
 
+from cute_utils.checker.findings import Finding, files_and_lines
 from cute_utils.checker.report import Report
 from cute_utils.errors import DeviceAssertionError
 from cute_utils.simulator import staggered
@@ -48,9 +49,8 @@ class StaggeredCheck:
         self.checker = checker
         #: A last line for each of its findings.
         self.ending = f"\n  That happens under other timing, in which {_IN_WHICH[start]}."
-        self._name = f"run of the kernel at {run.program.steps[0].place} under other timing"
-        #: How it ended early, if it did so without a finding.
-        self._early_end = ""
+        self._place = run.program.steps[0].place
+        self._trap: DeviceAssertionError | None = None
         #: The steps that it took. A run that a fault has ended counts as the longest.
         self.cost = float(staggered.MOST_STEPS)
         copy = Run(
@@ -60,27 +60,28 @@ class StaggeredCheck:
 
         def execute(_: object) -> None:
             self.cost = staggered.run_staggered(copy, start)
-            if self.cost > staggered.MOST_STEPS:
-                self._early_end = "was long, and was cut short"
 
         copy.is_staggered = True
         try:
             checker.launch(copy, execute)
-        except DeviceAssertionError:  # it may be a time-out of the kernel's own
-            self._early_end = "ended at a trap or a failed assert"
+        except DeviceAssertionError as error:
+            self._trap = error.with_traceback(None)
 
     def add_coverage_to(self, report: Report) -> None:
         """Add the lines that it ran, or else say why it did not run to its end."""
         own = self.checker.report
-        if self._early_end:
-            addition = Report()
-            addition.remarks.append(f"A {self._name} {self._early_end}.")
-            report.absorb(addition)
+        name = f"run of the kernel at {self._place} under other timing"
+        addition = Report()
+        if self._trap:
+            finding = Finding("race", f"{self._trap}{self.ending}", files_and_lines([self._place]))
+            addition.add_undecided(finding, "whether this trap is a bug, or only a short time-out.")
+        elif self.cost > staggered.MOST_STEPS:
+            addition.remarks.append(f"A {name} was long, and was cut short.")
         elif not own.launches[0].stopped:
-            report.lines.absorb(own.lines)
+            addition.lines.absorb(own.lines)
         elif not own.findings:
-            why = f"a {self._name}, which stopped at {own.launches[0].stopped}."
-            report.absorb(Report.of_unchecked(why))
+            addition.not_covered.append(f"a {name}, which stopped at {own.launches[0].stopped}.")
+        report.absorb(addition)
 
 
 def check_staggered(run: Run, new_checker: Callable[[], Checker]) -> list[StaggeredCheck]:

@@ -143,15 +143,15 @@ def test_a_failed_compare_and_swap_releases_nothing():
 
 
 @pytest.mark.parametrize(
-    ("then", "verdict", "words"),
+    ("then", "words"),
     [
-        ("trap;", "clean", "under other timing ended at a trap"),
-        ("frobnicate.u32 %r1;", "could not check", "under other timing, which stopped at"),
+        ("trap;", "whether this trap is a bug"),
+        ("frobnicate.u32 %r1;", "under other timing, which stopped at"),
     ],
 )
-def test_a_run_that_ends_early_says_so(then, verdict, words):
+def test_a_run_that_ends_early_is_not_clean(then, words):
     report, _ = checked(only_if_up(then), grid=2)
-    assert report.verdict == verdict
+    assert report.verdict == "could not check"
     assert words in str(report)
 
 
