@@ -126,9 +126,8 @@ def _reuses_a_try(program: Program) -> bool:
     sole_tries = [min(each) for each in tries_by_branch.values() if len(each) == 1]
     if len(set(sole_tries)) < len(sole_tries):
         return True
-    loops = program.flow.loops() if tries_by_branch else []
     for branch, tries in tries_by_branch.items():
-        innermost = next((body for _, body in loops if branch in body), None)
+        innermost = next((body for _, body in program.flow.loops if branch in body), None)
         if innermost and innermost.isdisjoint(tries):
             return True
     return False

@@ -18,9 +18,7 @@ from functools import cached_property
 
 from cute_utils.simulator.ptx.flow import Step
 from cute_utils.simulator.ptx.programs import Program
-from cute_utils.simulator.ptx.strength import STRONG, is_strong_read, is_strong_write
-
-_ACCESSES = ("ld", "st", "atom", "red")
+from cute_utils.simulator.ptx.strength import ACCESSES, STRONG, is_strong_read, is_strong_write
 
 
 class Role(IntEnum):
@@ -84,18 +82,14 @@ class Roles:
     def _loads_after(self, pc: int) -> list[int]:
         """The steps that may get back what one puts in shared or local memory."""
         spaces = self._steps[pc].words & {"shared", "local"}
-        if not spaces or self._steps[pc].mnemonic not in _ACCESSES:
+        if not spaces or self._steps[pc].mnemonic not in ACCESSES:
             return []
-        first = min([pc, *(min(body) for _, body in self._loops if pc in body)])
+        first = min([pc, *(min(body) for _, body in self._flow.loops if pc in body)])
         return [
             later
             for later, step in enumerate(self._steps[first:], first)
             if step.mnemonic in ("ld", "atom") and spaces & step.words
         ]
-
-    @cached_property
-    def _loops(self) -> list[tuple[int, set[int]]]:
-        return self._flow.loops()
 
 
 def _stores_a_result(step: Step) -> bool:

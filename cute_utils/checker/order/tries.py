@@ -50,10 +50,6 @@ class Tries:
         self._answers: dict[Step, bool] = {}
 
     @cached_property
-    def _loops(self) -> list[tuple[int, set[int]]]:
-        return self._flow.loops()
-
-    @cached_property
     def _printing(self) -> set[Step]:
         """Each call of `printf`, and the stores at its line that pass its arguments."""
         calls = {step for step in self._steps if "vprintf" in step.operands}
@@ -75,7 +71,7 @@ class Tries:
         if not branches:  # a value that is stored may be a flag for some other thread
             return _is_idle(poll) and not any(_is_plain_store(self._steps[pc]) for pc in users)
         steered = {step for pc in branches for step in self._flow.paths(pc)}
-        loops = (loop for loop in self._loops if self._steps[loop[0]] in steered)
+        loops = (loop for loop in self._flow.loops if self._steps[loop[0]] in steered)
         if not all(self._gives_up(*loop) for loop in loops):
             return False
         self._remark(

@@ -27,6 +27,7 @@ from cute_utils.checker.order.semantics import BLOCK, CLUSTER, SCOPES
 from cute_utils.checker.order.sites import AccessSite, Sites
 from cute_utils.simulator.arrays import Mask
 from cute_utils.simulator.ptx.flow import Step
+from cute_utils.simulator.ptx.strength import ACCESSES
 from cute_utils.simulator.ptx.syntax import Place
 from cute_utils.simulator.state.footprints import is_strong
 from cute_utils.simulator.state.memory import Span
@@ -35,7 +36,6 @@ from cute_utils.wording import runs
 _DOING = {"reads": "reading", "writes": "writing", "updates": "updating"}
 #: The advice when the earlier access is a `tcgen05.mma`, `cp` or `shift`.
 NO_COMMIT = "No wait for a tcgen05.commit that its thread issues after it comes first."
-_ACCESSES = ("ld", "st", "atom", "red")
 _BULK_UNITS = ("TMA", "bulk copy")
 #: The units that copy into shared memory.
 _COPYING_UNITS = (*_BULK_UNITS, "cp.async")
@@ -342,7 +342,7 @@ def _too_narrow(clash: Clash, later: _Party, earlier: _Party, clocks: Clocks) ->
     steps = clocks.wave.run.program.steps
     # With no flag in global memory, no scope would order the two.
     has_flags = any(
-        step.mnemonic in _ACCESSES and is_strong(step) and "shared" not in step.spelling
+        step.mnemonic in ACCESSES and is_strong(step) and "shared" not in step.spelling
         for step in steps
     )
     for step in steps if has_flags else ():
@@ -355,7 +355,7 @@ def _may_order_global_memory(step: Step) -> bool:
     """Whether a step is a plain fence, or an access to global memory that releases or acquires."""
     if step.is_aside or any(word in step.spelling for word in ("shared", "proxy", "mbarrier")):
         return False
-    if step.mnemonic in _ACCESSES:
+    if step.mnemonic in ACCESSES:
         return not {"acquire", "release", "acq_rel"}.isdisjoint(step.spelling.split("."))
     return step.mnemonic in ("fence", "membar")
 

@@ -215,6 +215,7 @@ class Flow:
                     self._tests.update(s for s in self._steps_of(body) if s.writes == condition)
         return self._tests
 
+    @cached_property
     def loops(self) -> list[tuple[int, set[int]]]:
         """Each loop's head, and the pcs of all its steps."""
         return [

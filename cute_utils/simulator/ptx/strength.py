@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from cute_utils.simulator.ptx.flow import Step
 
+#: The instructions whose accesses can be strong.
+ACCESSES = ("ld", "st", "atom", "red")
 #: The words that make a load or a store strong.
 STRONG = {"volatile", "relaxed", "acquire", "release"}
 
